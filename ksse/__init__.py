@@ -1,0 +1,31 @@
+"""Kohn-Sham Spectral Embedding.
+
+Public names load on first use, so that `ksse --help` does not wait for torch.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_PUBLIC_NAMES = {
+    "ksse.affinity": ["Affinity", "GaussianAffinity", "PaperAffinity"],
+    "ksse.contrastive.losses": ["SpectralContrastiveLoss"],
+    "ksse.errors": ["ConvergenceError", "InputError", "KSSEError"],
+    "ksse.estimators.classifier": ["KSSEClassifier"],
+    "ksse.estimators.self_consistent": ["SelfConsistentClassifier"],
+    "ksse.graph": ["Graph", "QCGraph", "qc_graph", "read_qc", "write_qc"],
+    "ksse.solver": ["ChannelSolution", "Status", "critical_point", "solve_channels"],
+}
+_HOME = {name: module for module, names in _PUBLIC_NAMES.items() for name in names}
+__all__ = sorted(_HOME)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME:
+        raise AttributeError(f"module 'ksse' has no attribute {name!r}")
+    return getattr(import_module(_HOME[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
