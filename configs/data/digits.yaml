@@ -1,0 +1,4 @@
+# Handwritten digits that ship with scikit-learn: nothing to download.
+_target_: ksse.data.Digits
+train_per_class: 30
+test_per_class: 15

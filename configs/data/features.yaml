@@ -1,0 +1,3 @@
+# Ready features: an .npz, .pt or .safetensors file, or a folder of .npy files.
+_target_: ksse.data.FeatureFile
+path: ???
