@@ -1,0 +1,119 @@
+"""One batch of feature columns: from raw values, through the driver, to signed eigenvectors."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from ksse.graph import Graph
+from ksse.solver.driver import Search, Status
+from ksse.solver.mean_field import mean_field
+from ksse.solver.operator import Batch, Operator
+
+STATISTICS = ("beta", "residual", "eigenvalue", "slope", "mean", "std")
+_CODES = {status: code for code, status in enumerate(Status)}
+
+
+@dataclass(frozen=True)
+class ChannelJob:
+    operator: Operator
+    features: torch.Tensor  # (N, D)
+    width: float
+    tol: float
+    max_rounds: int
+    seed: int
+    beta: np.ndarray | None  # (D,) where to start, or with `fixed` where to stay
+    embedding: torch.Tensor | None  # (N, D) where to start
+    fixed: bool
+
+    def solve(
+        self, columns: slice, eigenvectors: torch.Tensor, embedding: torch.Tensor
+    ) -> torch.Tensor:
+        """Fill the two (C, N) results, and return each channel's `STATISTICS` and status code."""
+        graph = self.operator.graph
+        values, constant = self._values(columns)
+        low, high = values.amin(dim=1), values.amax(dim=1)
+        mean, variance = self.operator.moments(values)
+        std = np.sqrt(np.maximum(variance, 0))
+        # Where the similarities differ by little more than rounding, so do the couplings.
+        blurred = ~(4 * self.tol * std > torch.finfo(values.dtype).eps * np.abs(mean))
+        empty = constant | ~(std > torch.finfo(values.dtype).eps * np.abs(mean))
+        empty |= std < torch.finfo(values.dtype).tiny
+        mean, std = np.where(empty, 0, mean), np.where(empty, 1, std)
+
+        in_place = embedding.device == values.device
+        iterate = embedding if in_place else torch.empty_like(values)
+        scale = eigenvectors if in_place else torch.empty_like(values)
+        guess = mean_field(values, low, high, self.operator.affinity)
+        guess.at_nodes(out=iterate)
+        beta, expected_gap = _expectations(guess.spectrum, graph)
+        self._use_given_start(columns, beta, iterate)
+        extreme = np.abs((guess.similarity_range - mean) / std).max(axis=0)
+        search = Search(
+            self.operator,
+            Batch(values, mean, std, iterate, scale),
+            beta,
+            np.minimum(np.fmax(extreme, 1), self.operator.affinity.limit),
+            tol=self.tol,
+            max_rounds=self.max_rounds,
+            fixed=self.fixed,
+        )
+        search.solve(np.flatnonzero(~empty), expected_gap, self.seed)
+
+        status = search.status
+        status[empty | (blurred & (status == Status.CONVERGED))] = Status.ILL_CONDITIONED
+        status[constant] = Status.CONSTANT
+        search.beta[empty] = 0
+        _finish_vectors(values, iterate, scale, empty | ~np.isfinite(search.residual))
+        if not in_place:
+            embedding.copy_(iterate)
+            eigenvectors.copy_(scale)
+        found = search.beta, search.residual, search.eigenvalue, search.slope
+        codes = [_CODES[entry] for entry in status]
+        return torch.from_numpy(np.stack([*found, mean, np.where(empty, 0, std), codes], axis=1))
+
+    def _values(self, columns: slice) -> tuple[torch.Tensor, np.ndarray]:
+        """The columns as (C, N) rows in units of the width, and which of them are constant."""
+        given = self.features[:, columns].to(self.operator.device)
+        # Half-precision values are exact in float32, whose resolution is what matters here.
+        rows = given.contiguous().T.contiguous().to(torch.promote_types(given.dtype, torch.float32))
+        low, high = rows.amin(dim=1), rows.amax(dim=1)
+        resolution = 4 * torch.finfo(rows.dtype).eps * torch.maximum(low.abs(), high.abs())
+        if rows.dtype.itemsize > self.operator.dtype.itemsize or self.width != 1:
+            # Only differences matter: drop the offset before anything is rounded.
+            rows = (rows - rows.mean(dim=1, keepdim=True)) / self.width
+        return rows.to(self.operator.dtype), (high - low <= resolution).cpu().numpy()
+
+    def _use_given_start(self, columns: slice, beta: np.ndarray, iterate: torch.Tensor) -> None:
+        """A channel that was constant in the earlier problem keeps the mean-field start."""
+        if self.beta is not None:
+            np.copyto(beta, self.beta[columns], where=self.fixed | (self.beta[columns] > 0))
+        if self.embedding is not None:
+            earlier = self.embedding[:, columns].T.to(iterate)
+            usable = earlier.amax(dim=1, keepdim=True) > earlier.amin(dim=1, keepdim=True)
+            torch.where(usable, earlier, iterate, out=iterate)
+
+
+def _expectations(spectrum: np.ndarray, graph: Graph) -> tuple[np.ndarray, np.ndarray]:
+    """Beta, and the gap above lambda_min, from the mean-field kernel's eigenvalues."""
+    branching = max(graph.branching, 1)
+    # A kernel eigenvalue below this would put the guess past the spin-glass temperature.
+    top = np.maximum(spectrum[:, -1], branching**-0.5)
+    # The rivals: the kernel's next mode, any mode on a slow mode of the graph, and the bulk's edge.
+    modulated = (1 - graph.expansion) * np.abs(spectrum).max(axis=1)
+    rival = np.maximum(np.maximum(spectrum[:, -2], modulated), 2 * branching**-0.5)
+    # Hubs bind states of their own, which a mean field cannot see.
+    has_hubs = graph.degrees().max() > 2 * (branching + 1)
+    return 1 / (branching * top), np.zeros_like(top) if has_hubs else 1 - rival / top
+
+
+def _finish_vectors(
+    values: torch.Tensor, iterate: torch.Tensor, scale: torch.Tensor, empty: np.ndarray
+) -> None:
+    """Turn y and S, in place, into sqrt(N) y and v, with sum v_i (x_i - mean x) >= 0."""
+    vectors = torch.div(iterate, scale, out=scale)
+    alignment = (values - values.mean(dim=1, keepdim=True)).mul_(vectors).sum(dim=1, keepdim=True)
+    sign = torch.where(alignment < 0, -1.0, 1.0).to(vectors)
+    vectors.mul_(sign)
+    iterate.mul_(sign * values.shape[1] ** 0.5)
+    iterate[np.flatnonzero(empty)] = vectors[np.flatnonzero(empty)] = 0

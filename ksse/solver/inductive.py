@@ -1,0 +1,75 @@
+"""Embed new samples without a solve, from their own row of H y = 0."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from ksse.affinity import Affinity
+from ksse.arrays import as_features, as_tensor
+from ksse.errors import InputError
+from ksse.solver.backends import backend_device, resolve_backend
+from ksse.solver.operator import LARGEST_STRENGTH, kernel_couplings
+
+_VALUES_PER_CHUNK = 1 << 24
+
+
+def extend_embedding(
+    queries: Any,
+    neighbours: Any,
+    neighbour_embedding: Any,
+    beta: Any,
+    mean: Any,
+    std: Any,
+    affinity: Affinity,
+    backend: str = "auto",
+) -> torch.Tensor:
+    """y = sum_j W_j y_j / (1 + sum_j sinh(beta J_j)^2) for each query, joined to the same K nodes.
+
+    `queries` is (Q, D), the neighbours' features and embedding are (K, D), and `beta`, `mean` and
+    `std` come from their graph's solution. No row of the float32 result depends on another query.
+    """
+    queries, neighbours = as_features(queries, "queries"), as_features(neighbours, "neighbours")
+    known = as_features(neighbour_embedding, "the neighbours' embedding")
+    beta, mean, std = (as_tensor(v, "beta, mean and std").cpu().double() for v in (beta, mean, std))
+    shapes = {queries.shape[1:], neighbours.shape[1:], beta.shape, mean.shape, std.shape}
+    if len(shapes) > 1 or known.shape != neighbours.shape:
+        raise InputError("queries, neighbours and their solution must have the same channels")
+    couplings = kernel_couplings(
+        mean.numpy(), std.where(std > 0, 1).numpy(), beta.numpy(), affinity
+    )
+    # A query may lie far outside the graph's range of values.
+    couplings[:, 2] = np.minimum(couplings[:, 2], LARGEST_STRENGTH)
+
+    resolved = resolve_backend(backend)
+    device = backend_device(resolved, queries.device)
+    if resolved == "numba":
+        from ksse.solver.numba_inductive import extend
+
+        result = extend(queries, neighbours, known, couplings, affinity)
+    else:
+        on_device = (part.to(device, torch.float32) for part in (neighbours, known))
+        result = _extend(queries, *on_device, torch.from_numpy(couplings).to(device), affinity)
+    return result.to(queries.device)
+
+
+def _extend(
+    queries: torch.Tensor,
+    neighbours: torch.Tensor,
+    known: torch.Tensor,
+    couplings: torch.Tensor,
+    affinity: Affinity,
+) -> torch.Tensor:
+    mean, gain, limit = couplings.T
+    result = queries.new_empty(queries.shape, dtype=torch.float32)
+    step = max(1, _VALUES_PER_CHUNK // queries.shape[1])
+    for chunk, out in zip(queries.split(step), result.split(step), strict=True):
+        chunk = chunk.to(known)
+        pull, stiffness = torch.zeros_like(chunk), torch.ones_like(chunk)
+        for x, y in zip(neighbours, known, strict=True):
+            strength = ((affinity.similarity(chunk - x) - mean) * gain).clamp(-limit, limit)
+            sinh = strength.sinh()
+            pull += sinh * strength.cosh() * y
+            stiffness += sinh * sinh
+        out.copy_(pull / stiffness)
+    return result
