@@ -1,0 +1,1 @@
+"""Contrastive losses and what goes before them, in plain torch."""
