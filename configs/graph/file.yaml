@@ -1,0 +1,3 @@
+# A shift matrix in the QC text format.
+path: ???
+thawed_per_class: null

@@ -1,0 +1,8 @@
+# The key comes from `wandb login` or WANDB_API_KEY, never from a config.
+_target_: ksse.runs.wandb_logger.WandbLogger
+project: ksse
+entity: null
+mode: null # online or offline; null leaves it to WANDB_MODE
+group: null # null groups the jobs of one sweep
+tags: []
+save_model: true

@@ -1,0 +1,5 @@
+tol: 1.0e-4
+backend: auto # auto, torch, numba or cuda
+reuse_beta: false # true keeps the fit's beta for every block, and reports the drift
+distributed: false # true shards channels over torchrun's ranks
+algorithm: null # a callable like ksse.solve_channels, in its place

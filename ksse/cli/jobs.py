@@ -1,0 +1,60 @@
+"""Execute one run directory, from wherever it has got to."""
+
+import logging
+import os
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from ksse.cli import ranks
+from ksse.cli.compose import build
+from ksse.cli.main import SUBCOMMANDS
+from ksse.errors import InputError, KSSEError
+from ksse.runs.directory import RunDirectory
+from ksse.runs.failures import describe, is_expected
+from ksse.runs.run import Run, attempt
+
+logger = logging.getLogger(__name__)
+Execute = Callable[[dict[str, Any], Run], None]
+
+
+def run_job(directory: RunDirectory, execute: Execute | None = None) -> None:
+    """Execute the run's own command unless it has finished, or else `execute` on its config."""
+    if execute is None and directory.state == "finished":
+        return
+    with attempt(directory) as run:
+        ranks.lead(directory.path)
+        config = directory.config
+        with run.logging_to(build(config["logger"])):
+            (execute or _command_of(directory))(config, run)
+
+
+def run_alone(directory: RunDirectory) -> int:
+    try:
+        run_job(directory)
+    except Exception as error:
+        if is_expected(error) or os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        trace = directory.path / "traceback.txt"
+        raise KSSEError(f"{describe(error)} (traceback in {trace})") from error
+    except BaseException:
+        logger.info("Stopped. Continue with: ksse resume %s", directory.path)
+        raise
+    logger.info("Saved in %s", directory.path)
+    return 0
+
+
+def follow() -> int:
+    """Do a rank's share of the run that rank 0 is executing."""
+    logging.getLogger("ksse").setLevel(logging.WARNING)
+    directory = RunDirectory(ranks.leaders_directory())
+    if directory.record["state"] != "finished":
+        _command_of(directory)(directory.config, Run(directory, is_writer=False))
+    return 0
+
+
+def _command_of(directory: RunDirectory) -> Execute:
+    command = directory.command
+    if command != "run" and command not in SUBCOMMANDS:
+        raise InputError(f"{directory.path} was made by `ksse {command}`; upgrade ksse")
+    return import_module(f"ksse.cli.{command}").execute

@@ -1,0 +1,105 @@
+"""The `ksse` command. Subcommands are imported on use, so that help appears at once."""
+
+import logging
+import os
+import signal
+import sys
+from importlib import import_module
+from types import FrameType
+
+from ksse import __version__
+from ksse.runs.failures import describe, is_expected
+
+SUBCOMMANDS = {
+    "extract": "cache a data set's features, on all GPUs if asked",
+    "resume": "continue a run or a sweep from its directory",
+    "report": "write a run's or a sweep's report; score the winner on test",
+    "predict": "classify images with a saved model",
+    "audit": "test the paper's claims on a data set",
+    "diagnose": "show the cycles, frustration and Bethe quantities of a run or a graph",
+    "pretrain": "learn a backbone without labels",
+    "doctor": "print versions and devices, and check each back end",
+}
+
+_HELP = """\
+usage: ksse [-m] [--from RUN] [key=value ...]
+       ksse COMMAND [--help] ...
+
+Kohn-Sham Spectral Embedding, scored beside its baselines.
+
+  ksse                                   the embedded digits, start to finish
+  ksse data=folder data.path=DIR         class folders of images
+  ksse data=features data.path=FILE.npz  ready features
+  ksse -m graph.column_weight=28,34,48 seed=0,1,2 hydra.sweep.dir=DIR
+
+commands:
+{commands}
+
+options:
+  -m, --multirun        sweep over comma-separated values
+  --from RUN            start from a run's saved config
+  --config-dir DIR      look for configs of your own there too
+  --cfg job             print the config and run nothing
+  --version             print ksse's version
+
+config groups (GROUP=OPTION):
+{groups}
+"""
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    show_progress()
+    signal.signal(signal.SIGTERM, _terminate)
+    try:
+        return _dispatch(argv)
+    except KeyboardInterrupt:
+        print("ksse: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except Exception as error:
+        if os.environ.get("HYDRA_FULL_ERROR") == "1" or not is_expected(error):
+            raise
+        print(f"ksse: error: {describe(error)}", file=sys.stderr)
+        return 1
+
+
+def show_progress() -> None:
+    logger = logging.getLogger("ksse")
+    logger.handlers = [logging.StreamHandler()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+
+
+def _dispatch(argv: list[str]) -> int:
+    if argv and argv[0] in SUBCOMMANDS:
+        return import_module(f"ksse.cli.{argv[0]}").main(argv[1:])
+    if {"-h", "--help"} & set(argv):
+        print(_help(), end="")
+        return 0
+    if "--version" in argv:
+        print(f"ksse {__version__}")
+        return 0
+    return import_module("ksse.cli.launch").launch("run", argv)
+
+
+def _help() -> str:
+    from ksse.resources import shipped_directory
+
+    configs = shipped_directory("configs")
+    groups = {
+        group: ", ".join(sorted(option.stem for option in (configs / group).glob("*.yaml")))
+        for group in (
+            *("data", "backbone", "graph", "affinity", "solver"),
+            *("protocol", "logger", "experiment"),
+        )
+    }
+    return _HELP.format(
+        commands="\n".join(f"  {name:<12}{purpose}" for name, purpose in SUBCOMMANDS.items()),
+        groups="\n".join(f"  {group:<12}{options}" for group, options in groups.items()),
+    )
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    """Unwind, so that the run records its state and its logger closes."""
+    signal.signal(number, signal.SIG_DFL)
+    raise SystemExit(128 + number)

@@ -1,0 +1,57 @@
+"""One run on several processes. Rank 0 owns the directory, and the others follow it.
+
+torchrun starts every rank itself. Lightning's DDP starts the others from rank 0, by repeating
+its command line.
+"""
+
+import atexit
+import os
+from pathlib import Path
+
+from ksse.errors import InputError
+
+_DIRECTORY = "KSSE_RUN_DIR"
+
+
+def is_lightning_child() -> bool:
+    return _DIRECTORY in os.environ and os.environ.get("LOCAL_RANK", "0") != "0"
+
+
+def under_torchrun() -> bool:
+    return "RANK" in os.environ and int(os.environ.get("WORLD_SIZE", "1")) > 1
+
+
+def is_follower() -> bool:
+    return is_lightning_child() or (under_torchrun() and os.environ["RANK"] != "0")
+
+
+def refuse_in_sweep(*, always: bool = False) -> None:
+    if always or under_torchrun():
+        raise InputError(
+            "a sweep runs each job in one process: drop torchrun, solver.distributed and extra "
+            "tasks or nodes, and spread the jobs with hydra/launcher=joblib or slurm"
+        )
+
+
+def lead(path: Path) -> None:
+    """Tell the other ranks, present or future, which directory is being executed."""
+    os.environ[_DIRECTORY] = str(path)
+    if under_torchrun():
+        _broadcast(str(path))
+
+
+def leaders_directory() -> Path:
+    return Path(os.environ[_DIRECTORY] if is_lightning_child() else _broadcast(""))
+
+
+def _broadcast(text: str) -> str:
+    import torch
+    from torch import distributed
+
+    if torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+    atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+    message = [text]
+    distributed.broadcast_object_list(message, src=0)
+    return message[0]

@@ -1,0 +1,1 @@
+"""Runs and sweeps: their directories, stages, loggers and reports."""

@@ -1,0 +1,171 @@
+"""A run's directory: what it holds, who may write to it, and how far the run has come."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from filelock import FileLock, Timeout
+
+from ksse.errors import InputError
+from ksse.storage import Format, write_text
+
+RUN = Format("ksse-run", 1)
+RESULTS = Format("ksse-results", 1)
+State = Literal["pending", "running", "interrupted", "failed", "finished"]
+
+_PRODUCTS = ("run.json", "sweep.json", "config.yaml", "results.json", "model.pt", "stages")
+# Long enough for a killed predecessor, or a reader that probes the lock, to let go.
+_LOCK_WAIT_SECONDS = 3
+
+
+def new_record(command: str, config: dict[str, Any], overrides: list[str]) -> dict[str, Any]:
+    """The `run.json` of a run that has not started."""
+    return {
+        "id": uuid.uuid4().hex[:16],
+        "command": command,
+        "overrides": overrides,
+        "sweep": None,
+        "state": "pending",
+        "error": None,
+        "data_fingerprint": None,
+        "seconds": {},
+        "attempts": [],
+        "config": config,
+    }
+
+
+def refuse_if_taken(path: Path) -> None:
+    if any((path / name).exists() for name in _PRODUCTS):
+        raise InputError(
+            f"{path} already holds a run: continue it with `ksse resume {path}`, "
+            "or choose another directory"
+        )
+
+
+@contextmanager
+def exclusive(path: Path) -> Iterator[None]:
+    """Hold a directory. The system frees the lock when its holder dies, however it dies."""
+    path.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(path / ".lock").acquire(timeout=_LOCK_WAIT_SECONDS)
+    except Timeout:
+        raise InputError(f"{path} is in use by another ksse process") from None
+    with lock:
+        yield
+
+
+@dataclass(frozen=True)
+class RunDirectory:
+    """Every property reads the disk, so it follows a run that another process is executing."""
+
+    path: Path
+
+    @classmethod
+    def create(cls, path: Path, record: dict[str, Any]) -> "RunDirectory":
+        directory = cls(path)
+        with exclusive(path):
+            if not directory._failed_before_reading_data():
+                refuse_if_taken(path)
+            directory.reconfigure(record)
+        return directory
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return RUN.load(self.path / "run.json")
+
+    @property
+    def command(self) -> str:
+        return self.record["command"]
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.record["config"]
+
+    @property
+    def overrides(self) -> list[str]:
+        return self.record["overrides"]
+
+    @property
+    def error(self) -> str | None:
+        return self.record["error"]
+
+    @property
+    def state(self) -> State:
+        if self.record["state"] == "running" and not self._is_held():
+            # Read again: the run may have ended properly between the two looks.
+            state = self.record["state"]
+            return "interrupted" if state == "running" else state
+        return self.record["state"]
+
+    @property
+    def traceback(self) -> str | None:
+        path = self.path / "traceback.txt"
+        return path.read_text(encoding="utf-8") if path.exists() else None
+
+    @property
+    def results(self) -> dict[str, Any] | None:
+        path = self.path / "results.json"
+        return RESULTS.load(path) if path.exists() else None
+
+    @property
+    def test_reason(self) -> str | None:
+        """How the test split came to be scored: "run", "every_cell", "winner", or not at all."""
+        return (self.results or {}).get("test_reason")
+
+    def update(self, **fields: Any) -> None:
+        RUN.save(self.path / "run.json", self.record | fields)
+
+    def reconfigure(self, record: dict[str, Any]) -> None:
+        # In this order, a kill never leaves a config.yaml that contradicts the record.
+        (self.path / "config.yaml").unlink(missing_ok=True)
+        RUN.save(self.path / "run.json", record)
+        self.check_config()
+
+    def check_config(self) -> None:
+        """Restore a missing config.yaml, and refuse an edited one: its stages would not match."""
+        path, config = self.path / "config.yaml", self.config
+        if not path.exists():
+            write_text(path, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+        elif read_config(path) != config:
+            raise InputError(
+                f"{path} was edited after the run began: start a fresh run with "
+                f"`ksse --from {path}`, or delete the file to resume with the original settings"
+            )
+
+    def _failed_before_reading_data(self) -> bool:
+        """A mistyped path leaves nothing to lose, and should not block the corrected command."""
+        if not self.exists:
+            return False
+        record = self.record
+        if record["state"] != "failed" or record["data_fingerprint"] or record["sweep"]:
+            return False
+        bookkeeping = {".lock", "run.json", "config.yaml", "traceback.txt", "wandb"}
+        return {entry.name for entry in self.path.iterdir()} <= bookkeeping
+
+    def _is_held(self) -> bool:
+        if not os.access(self.path, os.W_OK):
+            return False
+        try:
+            with FileLock(self.path / ".lock").acquire(blocking=False):
+                return False
+        except Timeout:
+            return True
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        config = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(config, dict):
+        raise InputError(f"{path} is not a saved config")
+    return config

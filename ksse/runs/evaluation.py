@@ -1,0 +1,97 @@
+"""The main job: every method on the same features and labels, and the results side by side."""
+
+import math
+from collections import Counter
+from typing import Any
+
+from ksse.data import FeatureSets
+from ksse.runs.methods import Method, Methods
+from ksse.runs.model import Model
+from ksse.runs.predictions import PREDICTIONS
+from ksse.runs.run import Run, Stored
+from ksse.runs.scores import score
+
+PROBE = "linear_probe"
+
+
+def evaluate(
+    run: Run, sets: FeatureSets, chosen: dict[str, Method], test_reason: str | None
+) -> dict[str, Any]:
+    """Score validation, save the model, and only then, given a reason, look at test."""
+    methods = Methods(run, sets, chosen)
+    outcomes = {"val": {name: methods.predictions(name, "val") for name in chosen}}
+    solver = None
+    if methods.ksse_names:
+        solver = run.stage("curves", lambda: _solver_record(methods.fitted(methods.ksse_names[0])))
+    if run.is_writer and not (run.path / "model.pt").exists():
+        heads = {name: methods.state(name) for name, method in chosen.items() if method.saved}
+        with run.timed("save"):
+            Model(sets.class_names, sets.backbone, heads).save(run.path / "model.pt")
+    if test_reason:
+        outcomes["test"] = {name: methods.predictions(name, "test") for name in chosen}
+
+    results = {
+        "data": _data_record(sets, len(methods.labelled_rows)),
+        "test_reason": test_reason,
+        "methods": {name: _method_record(name, sets, outcomes) for name in chosen},
+        "solver": solver,
+    }
+    if run.is_writer:
+        predictions = {
+            split: {
+                "labels": getattr(sets, split).labels,
+                "methods": {name: outcome["predictions"] for name, outcome in by_method.items()},
+            }
+            for split, by_method in outcomes.items()
+        }
+        PREDICTIONS.save(run.path / "predictions.pt", predictions)
+    run.write_results(results)
+    # The model file and the predictions now hold what these bulky checkpoints did.
+    run.discard("*.fit*.pt")
+    run.discard("*.block-*.pt")
+    return results
+
+
+def _method_record(
+    name: str, sets: FeatureSets, outcomes: dict[str, dict[str, Stored]]
+) -> dict[str, Any]:
+    record, details = {}, {}
+    for split, by_method in outcomes.items():
+        ranked = {key: value["predictions"]["classes"].numpy() for key, value in by_method.items()}
+        labels = getattr(sets, split).labels.numpy()
+        probe = None if name == PROBE else ranked.get(PROBE)
+        record[split] = score(ranked[name], labels, len(sets.class_names), probe)
+        details |= by_method[name]["details"]
+    return record | {"details": details}
+
+
+def _data_record(sets: FeatureSets, labelled: int) -> dict[str, Any]:
+    return {
+        "classes": sets.class_names,
+        "channels": sets.train.features.shape[1],
+        "sizes": {split: len(getattr(sets, split)) for split in ("train", "val", "test")},
+        "labelled": labelled,
+        "fingerprint": sets.fingerprint,
+        "source_fingerprint": sets.source_fingerprint,
+        "notes": sets.notes,
+    }
+
+
+def _solver_record(classifier: Any) -> Stored:
+    solution, curves = classifier.solution_, classifier.eigenvalue_curves()
+    columns = (curves[key] for key in ("channels", "critical_beta", "beta", "eigenvalue"))
+    return {
+        "backend": solution.backend,
+        "beta": _finite(solution.beta.tolist()),
+        "residual": _finite(solution.residual.tolist()),
+        "status": dict(Counter(str(status) for status in solution.status)),
+        "curves": [
+            {"channel": channel, "crossing": crossing, "beta": beta, "lambda_min": _finite(lowest)}
+            for channel, crossing, beta, lowest in zip(*columns, strict=True)
+        ],
+    }
+
+
+def _finite(values: list[float]) -> list[float | None]:
+    """JSON has no NaN."""
+    return [value if math.isfinite(value) else None for value in values]

@@ -1,0 +1,144 @@
+"""Fit each method and predict with it, as stages: lazily, and never twice."""
+
+import hashlib
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import has_fit_parameter
+
+from ksse.data import FeatureSets
+from ksse.estimators.base import restore_estimator
+from ksse.estimators.classifier import KSSEClassifier
+from ksse.runs.model import load_model
+from ksse.runs.predictions import likeliest
+from ksse.runs.run import STAGE, Run, Stored
+
+logger = logging.getLogger(__name__)
+
+# How a fit is computed, as opposed to what it is: a stored state need not carry these.
+_UNSTORED = ("solver", "distributed", "backend", "device")
+
+
+@dataclass(frozen=True)
+class Method:
+    estimator: Any  # unfitted, with fit, predict_proba and classes_
+    saved: bool  # whether its fit goes into the model file
+    settings: Any  # all that decides its results but the data; None keeps them to this job
+
+
+class Methods:
+    def __init__(self, run: Run, sets: FeatureSets, methods: dict[str, Method]) -> None:
+        self._run, self._sets, self._methods = run, sets, methods
+        self._fitted: dict[str, Any] = {}
+        self.ksse_names = [
+            name for name, method in methods.items() if isinstance(method.estimator, KSSEClassifier)
+        ]
+
+    @cached_property
+    def labelled_rows(self) -> np.ndarray:
+        """The training rows that KSSE learns from. Every other method gets the same."""
+        train = self._sets.train
+        if not self.ksse_names:
+            return np.arange(len(train))
+        estimator = self._methods[self.ksse_names[0]].estimator
+        return np.sort(estimator.training_rows(train.features.numpy(), train.labels.numpy()))
+
+    def predictions(self, name: str, split: str) -> Stored:
+        return self._run.stage(
+            f"{name}.{split}", lambda: self._predict(name, split), self._shared_by(name)
+        )
+
+    def state(self, name: str) -> Stored:
+        if (self._run.path / "model.pt").exists():
+            return self._saved_states[name]
+        return self._run.stage(
+            f"{name}.fit", lambda: self._fit(name).state(), self._shared_by(name)
+        )
+
+    def fitted(self, name: str) -> Any:
+        method = self._methods[name]
+        if name not in self._fitted and method.saved:
+            state = self.state(name)  # fits, unless an earlier attempt or another job has
+            if name not in self._fitted:
+                wanted = method.estimator.get_params(deep=False)
+                self._fitted[name] = restore_estimator(state).set_params(
+                    **{key: wanted[key] for key in _UNSTORED if key in wanted}
+                )
+        if name not in self._fitted:
+            with self._run.timed(f"{name}.fit"):
+                self._fit(name)
+        return self._fitted[name]
+
+    @cached_property
+    def _saved_states(self) -> dict[str, Stored]:
+        return load_model(self._run.path).heads
+
+    def _shared_by(self, name: str) -> Any:
+        if (settings := self._methods[name].settings) is None:
+            return None
+        rows = hashlib.sha256(self.labelled_rows.tobytes()).hexdigest()
+        return [settings, self._sets.fingerprint, rows]
+
+    def _fit(self, name: str) -> Any:
+        estimator, train, val = self._methods[name].estimator, self._sets.train, self._sets.val
+        features, labels = train.features.numpy(), train.labels.numpy()
+        extras = {}
+        if has_fit_parameter(estimator, "X_val"):
+            extras = {"X_val": val.features.numpy(), "y_val": val.labels.numpy()}
+        if name in self.ksse_names:
+            extras["share"] = self._same_solve(name)
+        elif len(self.labelled_rows) < len(train):
+            features, labels = features[self.labelled_rows], labels[self.labelled_rows]
+        logger.info("Fitting %s", name)
+        estimator.fit(features, labels, **extras)
+        if name in self.ksse_names:
+            self._run.count_seconds("solve", estimator.fit_seconds_.get("solve", 0.0))
+        self._fitted[name] = estimator
+        return estimator
+
+    def _same_solve(self, name: str) -> Any:
+        """An earlier method that differs in its mode alone has solved the same problem."""
+
+        def settings(of: str) -> dict[str, Any]:
+            return self._methods[of].estimator.get_params(deep=False) | {"mode": None}
+
+        earlier = self.ksse_names[: self.ksse_names.index(name)]
+        return next((self.fitted(o) for o in earlier if settings(o) == settings(name)), None)
+
+    def _predict(self, name: str, split: str) -> Stored:
+        estimator = self.fitted(name)
+        features = getattr(self._sets, split).features.numpy()
+        details = estimator.summary() if hasattr(estimator, "summary") else {}
+        logger.info("Scoring %s on %s", name, split)
+        if name in self.ksse_names and estimator.mode == "transductive":
+            solved = estimator.predict_blocks(features, finished=_Blocks(self._run, name, split))
+            probabilities = solved.probabilities
+            details[f"{split}_blocks"] = solved.summary()
+        else:
+            probabilities = estimator.predict_proba(features)
+        return {"predictions": likeliest(probabilities, estimator.classes_), "details": details}
+
+
+@dataclass(frozen=True)
+class _Blocks:
+    """Each solved block of queries is a checkpoint."""
+
+    run: Run
+    method: str
+    split: str
+
+    def __contains__(self, block: int) -> bool:
+        return self.run.stage_path(self._name(block)).exists()
+
+    def __getitem__(self, block: int) -> Stored:
+        return STAGE.load(self.run.stage_path(self._name(block)))["value"]
+
+    def __setitem__(self, block: int, solved: Stored) -> None:
+        if self.run.is_writer:
+            STAGE.save(self.run.stage_path(self._name(block)), {"value": solved})
+
+    def _name(self, block: int) -> str:
+        return f"{self.method}.{self.split}.block-{block}"

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+
+from tests.runs.harness import Command
+
+
+def save_features(path, seed=0):
+    """Four overlapping classes: hard enough that the methods disagree."""
+    generator = np.random.default_rng(seed)
+    centres = generator.normal(size=(4, 12)) * 0.7
+    arrays = {}
+    for split, per_class in (("train", 30), ("test", 15)):
+        labels = np.repeat(np.arange(4), per_class)
+        noise = generator.normal(size=(len(labels), 12))
+        arrays[f"{split}_features"] = (centres[labels] + noise).astype(np.float32)
+        arrays[f"{split}_labels"] = labels
+    np.savez(path, **arrays)
+    return path
+
+
+@pytest.fixture(scope="session")
+def make_features():
+    return save_features
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Overrides for a run of about a second, whose queries fill several blocks."""
+    folder = tmp_path_factory.mktemp("data")
+    path = save_features(folder / "features.npz")
+    return ["data=features", f"data.path={path}", f"cache_dir={folder}", "graph.thawed_per_class=5"]
+
+
+@pytest.fixture
+def start(tmp_path):
+    started = []
+
+    def begin(*arguments, cwd=tmp_path, **options):
+        started.append(Command(arguments, cwd, **options))
+        return started[-1]
+
+    yield begin
+    for command in started:
+        command.process.kill()
+
+
+@pytest.fixture
+def ksse(start):
+    return lambda *arguments, **options: start(*arguments, **options).wait()
+
+
+@pytest.fixture(scope="session")
+def reference(tiny, tmp_path_factory):
+    """An uninterrupted run: its directory, its output, and how many files it wrote."""
+    cwd = tmp_path_factory.mktemp("reference")
+    outcome = Command([*tiny, "hydra.run.dir=run"], cwd, fault=(0, "count")).wait().succeeded()
+    return cwd / "run", outcome, int((cwd / "writes").read_text())

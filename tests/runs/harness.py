@@ -1,0 +1,108 @@
+"""Run the real command in a process of its own, forked from one that has done the imports."""
+
+import errno
+import json
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+ROOT = Path(__file__).resolve().parents[2]
+PATIENCE = 600
+HEAD = "+methods.own._target_=tests.runs.outside.Head"
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(
+    ["pytest", "ksse.cli.run", "ksse.cli.launch", "ksse.cli.resume", "ksse.runs.wandb_logger"]
+)
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    def succeeded(self):
+        assert self.code == 0, self.err
+        return self
+
+    def refused(self, *phrases):
+        assert self.code == 1, self.err
+        assert "Traceback" not in self.err
+        last = self.err.splitlines()[-1]
+        assert last.startswith("ksse: error: ")
+        for phrase in phrases:
+            assert phrase in last
+        return self
+
+
+class Command:
+    def __init__(self, arguments, cwd, env=None, fault=None):
+        """`fault` is (n, signal or "full disk"): it strikes during the n-th durable write."""
+        self._output = Path(cwd) / f".output-{time.monotonic_ns()}"
+        environment = os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})
+        self.process = _context.Process(
+            target=_main, args=(list(map(str, arguments)), cwd, environment, self._output, fault)
+        )
+        self.process.start()
+
+    def wait(self):
+        self.process.join(PATIENCE)
+        self.process.kill()
+        streams = (self._output.with_suffix(suffix).read_text() for suffix in (".out", ".err"))
+        return Outcome(self.process.exitcode, *streams)
+
+
+def _main(arguments, cwd, environment, output, fault):
+    from ksse.cli.main import main
+
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(environment)
+    for descriptor, suffix in ((1, ".out"), (2, ".err")):
+        os.dup2(os.open(output.with_suffix(suffix), os.O_WRONLY | os.O_CREAT), descriptor)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if fault:
+        _arrange(*fault)
+    sys.exit(main(arguments))
+
+
+def _arrange(point, kind):
+    real, writes, command = os.fsync, multiprocessing.Value("i", 0, lock=False), os.getpid()
+
+    def fsync(descriptor):
+        writes.value += 1
+        if kind == "count":
+            Path("writes").write_text(str(writes.value))
+        elif kind == "full disk" and writes.value >= point:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        elif writes.value == point:
+            os.kill(command, kind)
+            time.sleep(PATIENCE)
+        real(descriptor)
+
+    os.fsync = fsync
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text())
+
+
+def assert_same_predictions(one, other):
+    first, second = (torch.load(run / "predictions.pt", weights_only=True) for run in (one, other))
+    assert first.keys() == second.keys()
+    for split in first.keys() & {"val", "test"}:
+        torch.testing.assert_close(first[split], second[split], rtol=0, atol=0)

@@ -1,0 +1,182 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import yaml
+
+import ksse as library
+from ksse.cli.compose import compose
+from ksse.cli.main import SUBCOMMANDS
+from ksse.estimators.baselines import LinearProbe
+from ksse.runs.model import load_model
+from tests.runs.harness import HEAD, ROOT, assert_same_predictions, read_json
+
+
+def load_arrays(run):
+    """Train, validation and test rows, rebuilt from the run's saved config and split."""
+    arrays = np.load(yaml.safe_load((run / "config.yaml").read_text())["data"]["path"])
+    features, labels = arrays["train_features"], arrays["train_labels"]
+    held = np.isin(np.arange(len(labels)), read_json(run / "split.json")["validation_indices"])
+    test = arrays["test_features"], arrays["test_labels"]
+    return (features[~held], labels[~held]), (features[held], labels[held]), test
+
+
+def test_results_equal_the_python_api_on_the_saved_split(reference):
+    run, outcome, _ = reference
+    train, (X_val, y_val), (X_test, y_test) = load_arrays(run)
+    methods = read_json(run / "results.json")["methods"]
+    model = load_model(run)
+    for name, estimator in {
+        "ksse": library.KSSEClassifier(thawed_per_class=5),
+        "ksse_inductive": library.KSSEClassifier("inductive", thawed_per_class=5),
+        "linear_probe": LinearProbe(),
+    }.items():
+        expected = estimator.fit(*train, X_val=X_val, y_val=y_val).predict_proba(X_test)
+        top1 = 100 * np.mean(expected.argmax(1) == y_test)
+        assert top1 > 50
+        assert methods[name]["test"]["top1"] == pytest.approx(top1)
+        np.testing.assert_allclose(model.predict_proba(X_test, name), expected, atol=1e-3)
+        row = next(line for line in outcome.out.splitlines() if line.split()[0] == name)
+        assert row.split()[1] == f"{top1:.2f}"
+    assert {"val", "test"} <= methods["knn"].keys()
+    assert methods["ksse"]["test"]["probe_difference"] == pytest.approx(
+        methods["ksse"]["test"]["top1"] - methods["linear_probe"]["test"]["top1"]
+    )
+
+
+def test_a_run_records_where_it_came_from(reference):
+    record = read_json(reference[0] / "run.json")
+    (attempt,) = record["attempts"]
+    assert attempt["versions"]["torch"].startswith(torch.__version__.partition("+")[0])
+    assert attempt["seed"] == 0
+    assert attempt["hardware"]["cores"] >= 1
+    if (ROOT / ".git").exists():
+        commit = attempt["git"]["ksse"]["commit"]
+        subprocess.run(["git", "cat-file", "-e", f"{commit}^{{commit}}"], cwd=ROOT, check=True)
+    results = read_json(reference[0] / "results.json")
+    assert record["data_fingerprint"] == results["data"]["fingerprint"]
+    assert {"features", "graph", "solve", "ksse.test"} <= results["seconds"].keys()
+
+
+def test_every_stored_file_is_versioned_and_loads_without_code(reference):
+    paths = [path for path in reference[0].rglob("*") if path.suffix in (".pt", ".json")]
+    assert {"model.pt", "predictions.pt", "results.json"} <= {path.name for path in paths}
+    for path in paths:
+        stored = torch.load(path, weights_only=True) if path.suffix == ".pt" else read_json(path)
+        assert stored["format"].startswith("ksse-")
+        assert stored["version"] == 1
+
+
+def test_test_labels_change_nothing_but_the_test_scores(ksse, tiny, reference, tmp_path):
+    arrays = dict(np.load(read_json(reference[0] / "run.json")["config"]["data"]["path"]))
+    arrays["test_labels"] = np.roll(arrays["test_labels"], 15)
+    np.savez(tmp_path / "wrong.npz", **arrays)
+    ksse(*tiny, "data.path=wrong.npz", "hydra.run.dir=run").succeeded()
+    ours, theirs = (torch.load(run / "predictions.pt") for run in (tmp_path / "run", reference[0]))
+    torch.testing.assert_close(ours["test"]["methods"], theirs["test"]["methods"], rtol=0, atol=0)
+    assert read_json(tmp_path / "run/results.json")["methods"]["ksse"]["test"]["top1"] < 30
+
+
+def test_the_paper_protocol_gives_baselines_the_frozen_rows_alone(ksse, tiny, tmp_path):
+    ledger = "+methods.own.ledger_path=ledger"
+    ksse(*tiny, "protocol=paper", "graph.size=60", HEAD, ledger, "hydra.run.dir=run").succeeded()
+    assert (tmp_path / "ledger").read_text() == "fit 40\n"
+    assert read_json(tmp_path / "run/results.json")["data"]["labelled"] == 40
+
+
+def test_a_graph_file_and_awkward_paths(ksse, tiny, make_features, tmp_path):
+    folder = tmp_path / "données (1), ${x}"
+    folder.mkdir()
+    library.write_qc(library.qc_graph(80, 9), folder / "graph.txt")
+    data = make_features(tmp_path / "mes données [2].npz")
+    ksse(
+        *tiny,
+        f"data.path={data.name}",
+        "graph=file",
+        f"graph.path={folder.name}/graph.txt",
+        "hydra.run.dir=a run é",
+    ).succeeded()
+    details = read_json(tmp_path / "a run é/results.json")["methods"]["ksse"]["details"]
+    assert details["graph_size"] == 80
+
+
+@pytest.mark.parametrize("style", ["--from {}", "--config-path {} --config-name config"])
+def test_a_saved_config_starts_a_fresh_run(ksse, reference, tmp_path, style):
+    saved = style.format(reference[0]).split()
+    ksse(*saved, "hydra.run.dir=same").succeeded()
+    assert_same_predictions(tmp_path / "same", reference[0])
+
+
+def test_overrides_reach_the_methods_of_a_saved_config(ksse, reference, tmp_path):
+    overrides = ["graph.column_weight=7", "affinity=gaussian", "affinity.width=2"]
+    ksse("--from", reference[0] / "config.yaml", *overrides, "hydra.run.dir=run").succeeded()
+    details = read_json(tmp_path / "run/results.json")["methods"]["ksse"]["details"]
+    assert details["column_weight"] == 7
+    affinity = read_json(tmp_path / "run/run.json")["config"]["affinity"]
+    assert affinity == {"_target_": "ksse.GaussianAffinity", "width": 2, "clip": None}
+
+
+@pytest.mark.parametrize(
+    ("override", "phrase"),
+    [
+        ("graph.colum_weight=3", "did you mean graph.column_weight?"),
+        ("+graph.colum_weight=3", "unknown key graph.colum_weight"),
+        ("affinity=gauss", "choose from formula, gaussian, paper"),
+        ("affinity=formula", "affinity.formula is required"),
+        ("affinity.clip=-1", "clip must be a positive number"),
+        ("+affinity.colour=1", "colour"),
+        ("seed=0,1", "add -m"),
+        ("seed=[", "bad config"),
+        ("seed=x", "seed"),
+        ("resme", "neither a command nor"),
+        ("--sweep", "--sweep"),
+        ("data.path=absent.npz", "absent.npz"),
+        ("graph.size=10", "graph"),
+        ("graph.family._target_=nowhere.graph", "PYTHONPATH"),
+        ("solver.distributed=true", "torchrun"),
+        ("solver.backend=abacus", "abacus"),
+        ("+logger.api_key=abc", "wandb login"),
+        ("hydra.run.dir=/dev/null/run", "/dev/null/run"),
+    ],
+)
+def test_a_mistake_gets_one_line(ksse, tiny, override, phrase):
+    ksse(*tiny, override).refused(phrase)
+
+
+def test_features_with_a_nan_get_one_line(ksse, tiny, make_features, tmp_path):
+    arrays = dict(np.load(make_features(tmp_path / "bad.npz")))
+    arrays["test_features"][3, 4] = np.nan
+    np.savez(tmp_path / "bad.npz", **arrays)
+    assert len(ksse(*tiny, "data.path=bad.npz").refused("NaN").err.splitlines()) == 1
+
+
+def test_a_bug_gets_one_line_and_a_saved_traceback(ksse, tiny, tmp_path):
+    outcome = ksse(*tiny, HEAD, "+methods.own.mood=raises", "hydra.run.dir=run")
+    outcome.refused("ZeroDivisionError: a bug in the head", "traceback.txt")
+    assert "outside.py" in (tmp_path / "run/traceback.txt").read_text()
+
+
+def test_a_mistyped_path_does_not_block_the_corrected_command(ksse, tiny):
+    ksse(*tiny, "data.path=absent.npz", "hydra.run.dir=run").refused("absent.npz")
+    ksse(*tiny, "hydra.run.dir=run").succeeded()
+
+
+def test_help_lists_every_subcommand_without_loading_a_library():
+    command = [sys.executable, "-X", "importtime", "-m", "ksse", "--help"]
+    shown = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    assert all(f"\n  {name} " in shown.stdout for name in SUBCOMMANDS)
+    imported = {line.rpartition("|")[2].strip() for line in shown.stderr.splitlines()}
+    assert "ksse.errors" in imported
+    assert not imported & {"torch", "numpy", "hydra", "lightning", "wandb"}
+
+
+@pytest.mark.parametrize("group", ["graph", "affinity", "solver", "protocol", "logger"])
+def test_every_option_composes_and_builds(group):
+    from ksse.cli.compose import build
+
+    required = {"file": ["graph.path=graph.txt"], "formula": ["affinity.formula=d"]}
+    for option in (ROOT / "configs" / group).glob("*.yaml"):
+        config = compose("run", [f"{group}={option.stem}", *required.get(option.stem, [])])
+        assert "_target_" not in repr(build(config[group]))
