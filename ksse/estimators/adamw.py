@@ -1,0 +1,77 @@
+"""The paper's recipe for the head: a few epochs of AdamW, which stop short of convergence."""
+
+import math
+import numbers
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch.nn.functional import cross_entropy
+
+from ksse.arrays import positive_number, whole_number
+from ksse.errors import InputError
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Rows and labels in a new, seeded order each time they are iterated."""
+
+    rows: torch.Tensor
+    labels: torch.Tensor
+    size: int
+    generator: torch.Generator
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.rows) / self.size)
+
+    def __iter__(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        for batch in torch.randperm(len(self.rows), generator=self.generator).split(self.size):
+            yield self.rows[batch], self.labels[batch]
+
+
+@dataclass(frozen=True)
+class AdamWRecipe:
+    epochs: int = 10
+    learning_rate: float = 1e-3
+    weight_decay: float = 1e-5
+    batch_size: int = 256
+
+    def __post_init__(self) -> None:
+        whole_number(self.epochs, "epochs")
+        whole_number(self.batch_size, "batch_size")
+        positive_number(self.learning_rate, "learning_rate")
+        if not isinstance(self.weight_decay, numbers.Real) or not self.weight_decay >= 0:
+            raise InputError(f"weight_decay must be zero or more, not {self.weight_decay!r}")
+
+    def fit(
+        self,
+        rows: torch.Tensor,
+        labels: torch.Tensor,
+        classes: int,
+        device: torch.device,
+        seed: int,
+    ) -> torch.Tensor:
+        """Parameters (K, D + 1): each class's coefficients, then its intercept."""
+        # The loss is convex, so zeros are as good a start as any, and draw no random numbers.
+        layer = torch.nn.utils.skip_init(
+            torch.nn.Linear, rows.shape[1], classes, device=device, dtype=rows.dtype
+        )
+        for parameter in layer.parameters():
+            torch.nn.init.zeros_(parameter)
+        batches = Batches(rows, labels, self.batch_size, torch.Generator().manual_seed(seed))
+        with torch.enable_grad():
+            self.train(layer, batches, device)
+        return torch.cat([layer.weight, layer.bias[:, None]], 1).detach().cpu()
+
+    def optimizer(self, layer: torch.nn.Module) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(
+            layer.parameters(), self.learning_rate, weight_decay=self.weight_decay, fused=True
+        )
+
+    def train(self, layer: torch.nn.Module, batches: Batches, device: torch.device) -> None:
+        optimizer = self.optimizer(layer)
+        for _ in range(self.epochs):
+            for rows, labels in batches:
+                optimizer.zero_grad()
+                cross_entropy(layer(rows.to(device)), labels.to(device)).backward()
+                optimizer.step()

@@ -1,0 +1,63 @@
+"""Dense matrices of rows: where they are kept, and their products."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+
+from ksse.errors import InputError
+
+HOST_MEMORY_LIMIT = 2 << 30  # bytes; a larger matrix is kept in a temporary file
+_VALUES_PER_CHUNK = 1 << 19  # small enough that a chunk's float64 copy stays in cache
+
+
+def choose_device(name: str | torch.device) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError):
+        raise InputError(f"device must be 'auto', 'cpu' or 'cuda[:N]', not {name!r}") from None
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"device {name!r} is not available; use 'auto' or 'cpu'")
+    return device
+
+
+def row_chunks(features: torch.Tensor, rows: np.ndarray | None = None) -> Iterator[torch.Tensor]:
+    """`features[rows]`, or all of `features`, a few rows at a time."""
+    step = max(1, _VALUES_PER_CHUNK // features.shape[1])
+    if rows is None:
+        yield from features.split(step)
+    else:
+        for start in range(0, len(rows), step):
+            yield features[torch.from_numpy(rows[start : start + step])]
+
+
+def gather(
+    chunks: Iterable[torch.Tensor], shape: tuple[int, int], device: torch.device
+) -> torch.Tensor:
+    """Stack chunks as float32: on `device` if they fit, else in memory, else in a mapped file."""
+    size = 4 * shape[0] * shape[1]
+    fits_gpu = device.type == "cuda" and size <= torch.cuda.mem_get_info(device)[0] // 2
+    if fits_gpu or size <= HOST_MEMORY_LIMIT:
+        matrix = torch.empty(shape, dtype=torch.float32, device=device if fits_gpu else "cpu")
+        start = 0
+        for chunk in chunks:
+            matrix[start : start + len(chunk)] = chunk
+            start += len(chunk)
+        return matrix
+    # Written before it is mapped, so that a full disk is an OSError and not a SIGBUS.
+    with tempfile.TemporaryFile() as file:
+        for chunk in chunks:
+            file.write(chunk.to("cpu", torch.float32).contiguous().numpy().data)
+        file.flush()
+        return torch.from_numpy(np.memmap(file, dtype=np.float32, mode="r+", shape=shape))
+
+
+def inner_products(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """`left @ right.T`. On AMD processors oneDNN computes it twice as fast as torch's default."""
+    if left.is_cpu and left.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        # The public route, through `to_mkldnn`, would copy a transposed operand on every call.
+        return torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
+    return left @ right.T

@@ -1,0 +1,56 @@
+"""Per-channel centring and scaling, measured a chunk at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+
+from ksse.estimators.dense import row_chunks
+
+_LARGEST = 1e15  # keeps sums of squares finite in float32, however wild a query is
+
+
+@dataclass(frozen=True)
+class ChannelScale:
+    centre: torch.Tensor  # (D,) float64
+    factor: torch.Tensor  # (D,) float64: 1 / std, or 0 for a constant channel
+
+    @classmethod
+    def of_rows(cls, features: torch.Tensor, rows: np.ndarray | None = None) -> Self:
+        """Standardise `features[rows]`. The same rows in the same order give the same bits."""
+        eps = torch.finfo(torch.promote_types(features.dtype, torch.float32)).eps
+        # Moments about one of the rows, so that a large offset cancels before it is squared.
+        origin = features[0 if rows is None else rows[0]].double()
+        count = 0
+        first, second, reach = (torch.zeros_like(origin) for _ in range(3))
+        for chunk in row_chunks(features, rows):
+            shifted = chunk.to(torch.float64, copy=True).contiguous().sub_(origin)
+            count += len(chunk)
+            first += shifted.sum(0)
+            reach = torch.maximum(reach, shifted.abs_().amax(0))
+            second += shifted.square_().sum(0)
+        std = (second / count - (first / count) ** 2).sqrt()
+        varies = (reach > 4 * eps * origin.abs()) & (std > 0)
+        return cls((origin + first / count).cpu(), torch.where(varies, 1 / std, 0).cpu())
+
+    @classmethod
+    def identity(cls, channels: int) -> Self:
+        zeros = torch.zeros(channels, dtype=torch.float64)
+        return cls(zeros, zeros + 1)
+
+    def __call__(self, rows: torch.Tensor) -> torch.Tensor:
+        """Scaled float32 rows. Equal values give equal bits, whatever dtype holds them."""
+        scaled = rows.to(torch.float64, copy=True).sub_(self.centre.to(rows.device))
+        scaled.mul_(self.factor.to(rows.device))
+        return scaled.float().contiguous().clamp_(-_LARGEST, _LARGEST)
+
+    def chunks(
+        self, features: torch.Tensor, rows: np.ndarray | None, device: torch.device
+    ) -> Iterator[torch.Tensor]:
+        """`features[rows]`, or all of `features`, scaled on `device` a few rows at a time."""
+        return (self(chunk.to(device)) for chunk in row_chunks(features, rows))
+
+    def state(self) -> dict[str, torch.Tensor]:
+        return {"centre": self.centre, "factor": self.factor}
