@@ -7,6 +7,7 @@ defaults:
   - affinity: paper
   - solver: exact
   - protocol: default
+  - surgery: null
   - _self_
   - experiment: null
 

@@ -67,12 +67,9 @@ def _quoted_if_path(override: str) -> str:
     key, _, value = override.partition("=")
     if not _PATH_KEY.fullmatch(key.rpartition(".")[2].lstrip("+")) and not key.endswith(".dir"):
         return override
-    if os.path.lexists(value):
-        alternatives = [literal(value)]
-    elif value in ("", "null") or value[0] in "'\"" or "${" in value:
+    if value in ("", "null") or value[0] in "'\"" or "${" in value:
         return override
-    else:
-        alternatives = value.split(",")
+    alternatives = [value] if os.path.lexists(value) else value.split(",")
     return f"{key}=" + ",".join("'" + path.replace("'", r"\'") + "'" for path in alternatives)
 
 
@@ -103,24 +100,13 @@ def primary_config(arguments: argparse.Namespace) -> str:
     path = Path(arguments.saved)
     saved = read_config(path / "config.yaml" if path.is_dir() else path)
     configs = shipped_directory("configs")
-    groups = [key for key in (*saved, "experiment") if (configs / key).is_dir()]
+    groups = [path.name for path in configs.iterdir() if path.is_dir() and path.name != "hydra"]
     # A group chosen on the command line replaces what was saved; it is not merged into it.
     chosen = {override.partition("=")[0] for override in arguments.overrides} & set(groups)
     kept = {key: value for key, value in saved.items() if key not in chosen}
     defaults = ["base", "_self_", *({group: None} for group in groups if group != "logger")]
-    if "logger" not in chosen:
-        kept.setdefault("logger", {})
-    ConfigStore.instance().store("ksse_saved", {"defaults": defaults, **literal(kept)})
+    ConfigStore.instance().store("ksse_saved", {"defaults": defaults, **kept})
     return "ksse_saved"
-
-
-def literal(value: Any) -> Any:
-    """Escape what OmegaConf would otherwise interpolate a second time."""
-    if isinstance(value, dict):
-        return {key: literal(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [literal(inner) for inner in value]
-    return value.replace("${", r"\${") if isinstance(value, str) else value
 
 
 def resolved(composed: DictConfig) -> dict[str, Any]:
@@ -172,8 +158,8 @@ def build(node: Any, **extra: Any) -> Any:
     """Instantiate every `_target_` in a plain config. `extra` goes to the outermost one."""
     try:
         if extra:
-            return instantiate(literal(node), _convert_="all", _partial_=True)(**extra)
-        return instantiate(literal(node), _convert_="all")
+            return instantiate(node, _convert_="all", _partial_=True)(**extra)
+        return instantiate(node, _convert_="all")
     except InstantiationException as error:
         cause = error.__cause__
         if isinstance(cause, KSSEError):

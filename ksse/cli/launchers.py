@@ -10,7 +10,7 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
-from ksse.cli.compose import hydra_session, literal
+from ksse.cli.compose import hydra_session
 from ksse.cli.worker import run_in_worker
 from ksse.errors import InputError, KSSEError
 from ksse.runs.failures import describe
@@ -68,7 +68,7 @@ def _register(sweep: Sweep) -> str:
     store = ConfigStore.instance()
     store.store("saved", sweep.launcher, group="hydra/launcher")
     quiet = [{f"override hydra/{group}": "none"} for group in ("hydra_logging", "job_logging")]
-    place = {"dir": literal(str(sweep.path.absolute())), "subdir": "."}
+    place = {"dir": str(sweep.path.absolute()), "subdir": "."}
     store.store(
         "ksse_jobs",
         {

@@ -90,7 +90,7 @@ def _help() -> str:
         group: ", ".join(sorted(option.stem for option in (configs / group).glob("*.yaml")))
         for group in (
             *("data", "backbone", "graph", "affinity", "solver"),
-            *("protocol", "logger", "experiment"),
+            *("protocol", "surgery", "logger", "experiment"),
         )
     }
     return _HELP.format(

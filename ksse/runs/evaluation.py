@@ -1,7 +1,5 @@
 """The main job: every method on the same features and labels, and the results side by side."""
 
-import math
-from collections import Counter
 from typing import Any
 
 from ksse.data import FeatureSets
@@ -20,9 +18,6 @@ def evaluate(
     """Score validation, save the model, and only then, given a reason, look at test."""
     methods = Methods(run, sets, chosen)
     outcomes = {"val": {name: methods.predictions(name, "val") for name in chosen}}
-    solver = None
-    if methods.ksse_names:
-        solver = run.stage("curves", lambda: _solver_record(methods.fitted(methods.ksse_names[0])))
     if run.is_writer and not (run.path / "model.pt").exists():
         heads = {name: methods.state(name) for name, method in chosen.items() if method.saved}
         with run.timed("save"):
@@ -34,7 +29,7 @@ def evaluate(
         "data": _data_record(sets, len(methods.labelled_rows)),
         "test_reason": test_reason,
         "methods": {name: _method_record(name, sets, outcomes) for name in chosen},
-        "solver": solver,
+        "solver": methods.solver_record(),
     }
     if run.is_writer:
         predictions = {
@@ -75,23 +70,3 @@ def _data_record(sets: FeatureSets, labelled: int) -> dict[str, Any]:
         "source_fingerprint": sets.source_fingerprint,
         "notes": sets.notes,
     }
-
-
-def _solver_record(classifier: Any) -> Stored:
-    solution, curves = classifier.solution_, classifier.eigenvalue_curves()
-    columns = (curves[key] for key in ("channels", "critical_beta", "beta", "eigenvalue"))
-    return {
-        "backend": solution.backend,
-        "beta": _finite(solution.beta.tolist()),
-        "residual": _finite(solution.residual.tolist()),
-        "status": dict(Counter(str(status) for status in solution.status)),
-        "curves": [
-            {"channel": channel, "crossing": crossing, "beta": beta, "lambda_min": _finite(lowest)}
-            for channel, crossing, beta, lowest in zip(*columns, strict=True)
-        ],
-    }
-
-
-def _finite(values: list[float]) -> list[float | None]:
-    """JSON has no NaN."""
-    return [value if math.isfinite(value) else None for value in values]

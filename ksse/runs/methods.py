@@ -1,15 +1,18 @@
 """Fit each method and predict with it, as stages: lazily, and never twice."""
 
-import hashlib
 import logging
+import math
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.utils.validation import has_fit_parameter
 
 from ksse.data import FeatureSets
+from ksse.data.digests import fingerprint
 from ksse.estimators.base import restore_estimator
 from ksse.estimators.classifier import KSSEClassifier
 from ksse.runs.model import load_model
@@ -51,6 +54,12 @@ class Methods:
             f"{name}.{split}", lambda: self._predict(name, split), self._shared_by(name)
         )
 
+    def solver_record(self) -> Stored | None:
+        """Each channel's temperature and residual in the first KSSE method's fit."""
+        if not self.ksse_names:
+            return None
+        return self._run.stage("curves", lambda: _solver_record(self.fitted(self.ksse_names[0])))
+
     def state(self, name: str) -> Stored:
         if (self._run.path / "model.pt").exists():
             return self._saved_states[name]
@@ -64,8 +73,8 @@ class Methods:
             state = self.state(name)  # fits, unless an earlier attempt or another job has
             if name not in self._fitted:
                 wanted = method.estimator.get_params(deep=False)
-                self._fitted[name] = restore_estimator(state).set_params(
-                    **{key: wanted[key] for key in _UNSTORED if key in wanted}
+                self._fitted[name] = restore_estimator(
+                    state, **{key: wanted[key] for key in _UNSTORED if key in wanted}
                 )
         if name not in self._fitted:
             with self._run.timed(f"{name}.fit"):
@@ -79,8 +88,7 @@ class Methods:
     def _shared_by(self, name: str) -> Any:
         if (settings := self._methods[name].settings) is None:
             return None
-        rows = hashlib.sha256(self.labelled_rows.tobytes()).hexdigest()
-        return [settings, self._sets.fingerprint, rows]
+        return [settings, self._sets.fingerprint, fingerprint(torch.from_numpy(self.labelled_rows))]
 
     def _fit(self, name: str) -> Any:
         estimator, train, val = self._methods[name].estimator, self._sets.train, self._sets.val
@@ -94,19 +102,19 @@ class Methods:
             features, labels = features[self.labelled_rows], labels[self.labelled_rows]
         logger.info("Fitting %s", name)
         estimator.fit(features, labels, **extras)
+        self._fitted[name] = estimator
         if name in self.ksse_names:
             self._run.count_seconds("solve", estimator.fit_seconds_.get("solve", 0.0))
-        self._fitted[name] = estimator
+            self.solver_record()  # now, because an inductive fit is stored without its solve
         return estimator
 
     def _same_solve(self, name: str) -> Any:
-        """An earlier method that differs in its mode alone has solved the same problem."""
-
-        def settings(of: str) -> dict[str, Any]:
-            return self._methods[of].estimator.get_params(deep=False) | {"mode": None}
-
-        earlier = self.ksse_names[: self.ksse_names.index(name)]
-        return next((self.fitted(o) for o in earlier if settings(o) == settings(name)), None)
+        """An earlier, transductive twin of this method has solved the same problem."""
+        twin = self._methods[name].estimator.get_params(deep=False) | {"mode": "transductive"}
+        for earlier in self.ksse_names[: self.ksse_names.index(name)]:
+            if self._methods[earlier].estimator.get_params(deep=False) == twin:
+                return self.fitted(earlier)
+        return None
 
     def _predict(self, name: str, split: str) -> Stored:
         estimator = self.fitted(name)
@@ -142,3 +150,23 @@ class _Blocks:
 
     def _name(self, block: int) -> str:
         return f"{self.method}.{self.split}.block-{block}"
+
+
+def _solver_record(classifier: Any) -> Stored:
+    solution, curves = classifier.solution_, classifier.eigenvalue_curves()
+    columns = (curves[key] for key in ("channels", "critical_beta", "beta", "eigenvalue"))
+    return {
+        "backend": solution.backend,
+        "beta": _finite(solution.beta.tolist()),
+        "residual": _finite(solution.residual.tolist()),
+        "status": dict(Counter(str(status) for status in solution.status)),
+        "curves": [
+            {"channel": channel, "crossing": crossing, "beta": beta, "lambda_min": _finite(lowest)}
+            for channel, crossing, beta, lowest in zip(*columns, strict=True)
+        ],
+    }
+
+
+def _finite(values: list[float]) -> list[float | None]:
+    """JSON has no NaN."""
+    return [value if math.isfinite(value) else None for value in values]

@@ -23,11 +23,15 @@ class Model:
     def methods(self) -> list[str]:
         return list(self.heads)
 
-    def predict_proba(self, features: Any, method: str = "ksse") -> np.ndarray:
-        """(queries, classes). A class that had no training sample gets probability 0."""
+    def estimator(self, method: str = "ksse") -> Any:
+        """The fitted estimator. Its labels are positions in `classes`."""
         if method not in self.heads:
             raise InputError(f"the model has no method {method!r}, only {', '.join(self.heads)}")
-        estimator = restore_estimator(self.heads[method])
+        return restore_estimator(self.heads[method])
+
+    def predict_proba(self, features: Any, method: str = "ksse") -> np.ndarray:
+        """(queries, classes). A class that had no training sample gets probability 0."""
+        estimator = self.estimator(method)
         known = estimator.predict_proba(features)
         probabilities = np.zeros((len(known), len(self.classes)))
         probabilities[:, estimator.classes_] = known

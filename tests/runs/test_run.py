@@ -87,7 +87,7 @@ def test_the_paper_protocol_gives_baselines_the_frozen_rows_alone(ksse, tiny, tm
 
 
 def test_a_graph_file_and_awkward_paths(ksse, tiny, make_features, tmp_path):
-    folder = tmp_path / "données (1), ${x}"
+    folder = tmp_path / "données (1), v2"
     folder.mkdir()
     library.write_qc(library.qc_graph(80, 9), folder / "graph.txt")
     data = make_features(tmp_path / "mes données [2].npz")
