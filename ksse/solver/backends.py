@@ -66,10 +66,11 @@ def make_operator(
     if resolved == "numba":
         from ksse.solver.numba_operator import NumbaOperator
 
-        return NumbaOperator(graph, affinity, device, torch.float32)
+        return NumbaOperator(graph, affinity)
     if resolved == "cuda":
-        from ksse.solver.cuda_operator import checked_cuda_operator
+        from ksse.solver.cuda_operator import CudaOperator, check_kernels
 
-        return checked_cuda_operator(graph, affinity, device)
+        check_kernels(affinity.formula, device)
+        return CudaOperator(graph, affinity, device)
     precise = data.dtype == torch.float64 or tol < FLOAT32_TOLERANCE
     return TorchOperator(graph, affinity, device, torch.float64 if precise else torch.float32)

@@ -11,6 +11,7 @@ from ksse.solver.mean_field import mean_field
 from ksse.solver.operator import Batch, Operator
 
 STATISTICS = ("beta", "residual", "eigenvalue", "slope", "mean", "std")
+_TRANSPOSED_AT_ONCE = 1 << 17
 _CODES = {status: code for code, status in enumerate(Status)}
 
 
@@ -31,10 +32,8 @@ class ChannelJob:
     ) -> torch.Tensor:
         """Fill the two (C, N) results, and return each channel's `STATISTICS` and status code."""
         graph = self.operator.graph
-        values, constant = self._values(columns)
-        low, high = values.amin(dim=1), values.amax(dim=1)
-        mean, variance = self.operator.moments(values)
-        std = np.sqrt(np.maximum(variance, 0))
+        values, low, high, constant = self._values(columns)
+        mean, std = self.operator.moments(values)
         # Where the similarities differ by little more than rounding, so do the couplings.
         blurred = ~(4 * self.tol * std > torch.finfo(values.dtype).eps * np.abs(mean))
         empty = constant | ~(std > torch.finfo(values.dtype).eps * np.abs(mean))
@@ -72,26 +71,42 @@ class ChannelJob:
         codes = [_CODES[entry] for entry in status]
         return torch.from_numpy(np.stack([*found, mean, np.where(empty, 0, std), codes], axis=1))
 
-    def _values(self, columns: slice) -> tuple[torch.Tensor, np.ndarray]:
-        """The columns as (C, N) rows in units of the width, and which of them are constant."""
-        given = self.features[:, columns].to(self.operator.device)
+    def _values(
+        self, columns: slice
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, np.ndarray]:
+        """A (C, N) copy in units of the width, its rows' extremes, and which rows are constant."""
         # Half-precision values are exact in float32, whose resolution is what matters here.
-        rows = given.contiguous().T.contiguous().to(torch.promote_types(given.dtype, torch.float32))
+        exact = torch.promote_types(self.features.dtype, torch.float32)
+        rows = _transposed(self.features[:, columns], self.operator.device, exact)
         low, high = rows.amin(dim=1), rows.amax(dim=1)
-        resolution = 4 * torch.finfo(rows.dtype).eps * torch.maximum(low.abs(), high.abs())
-        if rows.dtype.itemsize > self.operator.dtype.itemsize or self.width != 1:
+        constant = high - low <= 4 * torch.finfo(exact).eps * torch.maximum(low.abs(), high.abs())
+        if exact.itemsize > self.operator.dtype.itemsize or self.width != 1:
             # Only differences matter: drop the offset before anything is rounded.
-            rows = (rows - rows.mean(dim=1, keepdim=True)) / self.width
-        return rows.to(self.operator.dtype), (high - low <= resolution).cpu().numpy()
+            centre = rows.mean(dim=1)
+            rows = rows.sub_(centre[:, None]).to(torch.promote_types(exact, self.operator.dtype))
+            rows.div_(self.width)
+            low, high = (low - centre) / self.width, (high - centre) / self.width
+        dtype = self.operator.dtype
+        return rows.to(dtype), low.to(dtype), high.to(dtype), constant.cpu().numpy()
 
     def _use_given_start(self, columns: slice, beta: np.ndarray, iterate: torch.Tensor) -> None:
         """A channel that was constant in the earlier problem keeps the mean-field start."""
         if self.beta is not None:
             np.copyto(beta, self.beta[columns], where=self.fixed | (self.beta[columns] > 0))
         if self.embedding is not None:
-            earlier = self.embedding[:, columns].T.to(iterate)
+            earlier = _transposed(self.embedding[:, columns], iterate.device, iterate.dtype)
             usable = earlier.amax(dim=1, keepdim=True) > earlier.amin(dim=1, keepdim=True)
             torch.where(usable, earlier, iterate, out=iterate)
+
+
+def _transposed(columns: torch.Tensor, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
+    """A fresh, contiguous copy of the transpose."""
+    rows = torch.empty(columns.shape[::-1], dtype=dtype, device=device)
+    # On a CPU, pieces that fit in cache transpose several times faster than the whole.
+    step = max(1, _TRANSPOSED_AT_ONCE // len(rows)) if rows.is_cpu else len(columns)
+    for first in range(0, len(columns), step):
+        rows[:, first : first + step] = columns[first : first + step].to(device).contiguous().T
+    return rows
 
 
 def _expectations(spectrum: np.ndarray, graph: Graph) -> tuple[np.ndarray, np.ndarray]:
@@ -112,7 +127,7 @@ def _finish_vectors(
 ) -> None:
     """Turn y and S, in place, into sqrt(N) y and v, with sum v_i (x_i - mean x) >= 0."""
     vectors = torch.div(iterate, scale, out=scale)
-    alignment = (values - values.mean(dim=1, keepdim=True)).mul_(vectors).sum(dim=1, keepdim=True)
+    alignment = values.sub_(values.mean(dim=1, keepdim=True)).mul_(vectors).sum(dim=1, keepdim=True)
     sign = torch.where(alignment < 0, -1.0, 1.0).to(vectors)
     vectors.mul_(sign)
     iterate.mul_(sign * values.shape[1] ** 0.5)

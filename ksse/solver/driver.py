@@ -1,22 +1,27 @@
 """The one search for beta and the eigenvector: brackets, convergence and status for a batch."""
 
 from enum import StrEnum
+from typing import Any
 
 import numpy as np
 import torch
 
-from ksse.solver.operator import LARGEST_STRENGTH, RESIDUAL_SHARE, Batch, Operator
+from ksse.solver.operator import LARGEST_STRENGTH, SAFE_GAP, Batch, Goal, Operator, Round
 
 MAX_ROUNDS = 200
 FLAT_SLOPE = 0.1  # below this |d lambda / d ln beta|, a small residual no longer fixes beta
 _BETA_ERROR_PER_TOL = 5  # beta's relative error is at most this many times tol
+# While beta is still moving, a residual of this share of |lambda_min| is enough: the move will
+# disturb the vector by about as much. It is also enough to trust the sign of lambda_min.
+_RESIDUAL_SHARE = 0.05
 _SAFETY = 0.9  # leaves room for rounding in the residual itself
 _LINEAR_STRENGTH = 0.25  # up to this beta |J|, the slope follows from ||S v|| alone
 _LARGEST_STEP = 1.5  # the most by which one round multiplies or divides beta
 _STEEPEST_SLOPE = 20
-_SAFE_GAP = 0.15
+_SLOPE_REUSE = 0.02  # while beta and the free estimate move less, an exact slope still holds
 _MOST_SPREAD = 10  # N sum v^4, which is 1 for an even vector and 3 for a Gaussian one
 _MOST_RIVALS = 8
+_MISS_CHANCE = 0.003  # roughly, that a second start overlooks a lower state which is there
 
 
 class Status(StrEnum):
@@ -55,7 +60,9 @@ class Search:
         count = len(beta)
         self.below, self.above = np.zeros(count), np.full(count, np.inf)
         self.eigenvalue, self.slope, self.vector_residual = np.zeros((3, count))
-        self.gap = np.full(count, np.inf)  # the least seen; it can only be an overestimate
+        self._doubtful = np.zeros(count, dtype=bool)
+        # Where the slope was last computed exactly: beta, the free estimate, and its error.
+        self._exact_at, self._estimate_there, self._estimate_error = np.zeros((3, count))
         self.status = np.full(count, Status.NOT_CONVERGED, dtype=object)
 
     @property
@@ -66,7 +73,7 @@ class Search:
     def solve(self, rows: np.ndarray, expected_gap: np.ndarray, seed: int) -> None:
         """Settle `rows`, and confirm from a second start each one that could hide a lower state."""
         self.settle(rows)
-        rows = self._doubtful(rows, expected_gap)
+        rows = rows[(self._doubtful | (expected_gap < SAFE_GAP) | self._strong())[rows]]
         for attempt in range(_MOST_RIVALS):
             rows = self._adopt_lower_states(rows, seed + attempt)
             if not len(rows):
@@ -76,13 +83,13 @@ class Search:
 
     def settle(self, rows: np.ndarray, *, sign_only: bool = False) -> None:
         """Iterate each row until it has a status. With `sign_only`, a clearly positive one ends."""
-        self.status[rows] = Status.NOT_CONVERGED
+        self.status[rows], self._exact_at[rows] = Status.NOT_CONVERGED, 0
         for round_number in range(self.max_rounds):
             if round_number and not self.fixed:
                 self._move_beta(rows)
             if not len(rows):
                 return
-            self._measure(rows)
+            self._measure(rows, share=0 if self.fixed and not sign_only else _RESIDUAL_SHARE)
             if self.fixed:
                 self._judge_vector(rows, sign_only)
             else:
@@ -96,26 +103,37 @@ class Search:
         share = np.minimum(1, _BETA_ERROR_PER_TOL * steepness)
         return _SAFETY * self.tol * np.where(self.fixed | (steepness < self.flat_slope), 1, share)
 
-    def _measure(self, rows: np.ndarray) -> None:
-        beta = self.beta[rows]
-        found = self.operator.lanczos(self.batch, rows, beta, _SAFETY * self._enough(rows))
+    def _strong(self) -> np.ndarray:
+        return self.beta * self.largest_coupling > _LINEAR_STRENGTH
+
+    def _measure(self, rows: np.ndarray, **other_goals: Any) -> Round:
+        goal = Goal.of(len(rows), _SAFETY * self._enough(rows), **other_goals)
+        found = self.operator.lanczos(self.batch, rows, self.beta[rows], goal)
         self.eigenvalue[rows], self.vector_residual[rows] = 1 - found.theta, found.residual
-        self.gap[rows] = np.minimum(self.gap[rows], found.theta - found.runner_up)
-        if self.fixed:
-            return
+        localised = found.quartic * self.operator.graph.size > _MOST_SPREAD
+        self._doubtful[rows] |= localised | (found.crowded != 0)
+        if not self.fixed:
+            self._update_slope(rows, found)
+        return found
+
+    def _update_slope(self, rows: np.ndarray, found: Round) -> None:
         # For weak couplings W grows as beta and Lam - 1 as beta^2, which gives the slope for free.
-        slope = found.theta * (2 * found.weight - 1)
-        strong = beta * self.largest_coupling[rows] > _LINEAR_STRENGTH
-        if strong.any():
-            slope[strong] = self.operator.slope(
-                self.batch, rows[strong], beta[strong], found.theta[strong]
-            )
-        self.slope[rows] = -slope
+        beta, estimate = self.beta[rows], found.theta * (1 - 2 * found.weight)
+        moved = np.maximum(
+            np.abs(self._exact_at[rows] / beta - 1), np.abs(estimate - self._estimate_there[rows])
+        )
+        strong = self._strong()[rows]
+        stale = strong & ((moved > _SLOPE_REUSE) | (np.abs(self.slope[rows]) < 2 * FLAT_SLOPE))
+        if len(due := rows[stale]):
+            exact = -self.operator.slope(self.batch, due, beta[stale], found.theta[stale])
+            self._exact_at[due], self._estimate_there[due] = beta[stale], estimate[stale]
+            self._estimate_error[due] = estimate[stale] - exact
+        self.slope[rows] = estimate - strong * self._estimate_error[rows]
 
     def _judge_vector(self, rows: np.ndarray, sign_only: bool) -> None:
         enough = self._enough(rows)
         if sign_only:
-            enough = np.maximum(enough, RESIDUAL_SHARE * np.abs(self.eigenvalue[rows]))
+            enough = np.maximum(enough, _RESIDUAL_SHARE * np.abs(self.eigenvalue[rows]))
         self.status[rows[self.vector_residual[rows] <= enough]] = Status.CONVERGED
 
     def _judge_crossing(self, rows: np.ndarray) -> None:
@@ -163,28 +181,16 @@ class Search:
         waiting = (waiting | ~(known | usable)) & ~wrong_crossing
         self.beta[rows] = np.where(waiting, beta, np.minimum(moved, self.ceiling[rows]))
 
-    def _doubtful(self, rows: np.ndarray, expected_gap: np.ndarray) -> np.ndarray:
-        """Rows with a small gap, strong couplings or a localised vector."""
-        vectors = (self.batch.iterate / self.batch.scale).square_().square_()
-        spread = vectors.sum(dim=1).cpu().numpy() * vectors.shape[1]
-        doubtful = (
-            (np.minimum(self.gap, expected_gap) < _SAFE_GAP)
-            | (self.beta * self.largest_coupling > _LINEAR_STRENGTH)
-            | (spread > _MOST_SPREAD)
-        )
-        return rows[doubtful[rows]]
-
     def _adopt_lower_states(self, rows: np.ndarray, seed: int) -> np.ndarray:
         """Search again from noise orthogonal to v; return the rows where that went lower."""
         rows = rows[self.status[rows] != Status.NOT_CONVERGED]
         if not len(rows):
             return rows
-        rivals = self.batch.copy_of(rows)
+        rivals, size = self.batch.copy_of(rows), self.operator.graph.size
         vectors = rivals.iterate.div_(rivals.scale)
-        noise = torch.from_numpy(np.random.default_rng(seed).standard_normal(vectors.shape[1]))
-        noise = noise.to(vectors)
-        overlap = (vectors * noise).sum(dim=1, keepdim=True)
-        vectors.mul_(-overlap).add_(noise).mul_(rivals.scale)
+        noise = torch.from_numpy(np.random.default_rng(seed).standard_normal(size)).to(vectors)
+        torch.addcmul(noise, vectors, (vectors @ noise)[:, None], value=-1, out=vectors)
+        vectors.mul_(rivals.scale)
         second = Search(
             self.operator,
             rivals,
@@ -194,8 +200,16 @@ class Search:
             max_rounds=self.max_rounds,
             fixed=True,
         )
-        second.settle(np.arange(len(rows)), sign_only=True)
-        self.status[rows[second.status == Status.NOT_CONVERGED]] = Status.NOT_CONVERGED
-        lower = second.eigenvalue < self.eigenvalue[rows] - self._enough(rows) / 2
+        # Noise overlaps any vector by about 1 / sqrt(N). Most rows soon show that it overlaps no
+        # lower state nearly that much; the others must follow the noise to where it converges.
+        bar, needed = self.eigenvalue[rows] - self._enough(rows) / 2, size**0.5 / _MISS_CHANCE
+        every = np.arange(len(rows))
+        growth = second._measure(every, share=_RESIDUAL_SHARE, level=1 - bar, growth=needed).growth
+        second._judge_vector(every, sign_only=True)
+        unclear = np.flatnonzero(~(growth > needed) & (second.status == Status.NOT_CONVERGED))
+        second.settle(unclear, sign_only=True)
+        unsettled = unclear[second.status[unclear] == Status.NOT_CONVERGED]
+        self.status[rows[unsettled]] = Status.NOT_CONVERGED
+        lower = second.eigenvalue < bar
         self.batch.iterate[rows[lower]] = rivals.iterate[np.flatnonzero(lower)]
         return rows[lower]

@@ -14,6 +14,10 @@ from ksse.solver import simd
 from ksse.solver.packets import MARGIN, Packets
 from ksse.solver.simd import LANES, Formula
 
+# Each circulant diagonal is a stream, and there are more than the hardware's prefetcher follows.
+_LOOKAHEAD = 2 * LANES
+_WEIGHTS_AHEAD = 32 * LANES
+
 Array = np.ndarray
 Lanes = Any
 kernel = njit(cache=True, nogil=True, error_model="numpy")
@@ -31,7 +35,9 @@ def _add_to_far_ends(nodes: Array, far: Array, packet: int, values: Lanes) -> No
 @overload(_at_far_ends, jit_options={"forceinline": True})
 def _(nodes: Any, far: Any, packet: Any) -> Any:
     def sliced(nodes: Any, far: Any, packet: Any) -> Any:
-        return simd.load(nodes, far[np.uint64(packet)])
+        first = far[np.uint64(packet)]
+        simd.prefetch(nodes, first + _LOOKAHEAD)
+        return simd.load(nodes, first)
 
     def listed(nodes: Any, far: Any, packet: Any) -> Any:
         return simd.gather(nodes, far, LANES * packet)
@@ -43,6 +49,7 @@ def _(nodes: Any, far: Any, packet: Any) -> Any:
 def _(nodes: Any, far: Any, packet: Any, values: Any) -> Any:
     def sliced(nodes: Any, far: Any, packet: Any, values: Any) -> Any:
         first = far[np.uint64(packet)]
+        simd.prefetch(nodes, first + _LOOKAHEAD)
         simd.store(nodes, first, simd.load(nodes, first) + values)
 
     def listed(nodes: Any, far: Any, packet: Any, values: Any) -> Any:
@@ -115,9 +122,13 @@ def build_weights(
     for group in range(len(bounds) - 1):
         near = MARGIN + LANES * group
         near_x, squares = simd.load(x, near), simd.splat(0.0)
+        # Two short loops overlap their packets' latencies better than one long one.
         for packet in range(bounds[group], bounds[group + 1]):
+            simd.prefetch(weights, LANES * packet + _WEIGHTS_AHEAD)
             a = _packet_strength(formula, x, given, far, packet, near_x, coupling)
-            weight, square = hyperbolic(simd.keep(a, mask[np.uint64(packet)]))
+            simd.store(weights, LANES * packet, simd.keep(a, mask[np.uint64(packet)]))
+        for packet in range(bounds[group], bounds[group + 1]):
+            weight, square = hyperbolic(simd.load(weights, LANES * packet))
             simd.store(weights, LANES * packet, weight)
             squares += square
             _add_to_far_ends(diagonal, far, packet, square)

@@ -1,4 +1,4 @@
-"""Numba kernels that take channels through a whole operator call, one channel in cache at a time."""
+"""Numba kernels for whole operator calls, with one channel in cache at a time."""
 
 from typing import NamedTuple
 
@@ -13,12 +13,12 @@ from ksse.solver.numba_edges import (
     edge_slope,
     kernel,
 )
-from ksse.solver.operator import RESIDUAL_SHARE, ROUND_STEPS
+from ksse.solver.numba_tridiagonal import eigenvalues_above, highest_eigenvalue, highest_eigenvector
+from ksse.solver.operator import ROUND_STEPS, SAFE_GAP
 from ksse.solver.packets import MARGIN, Packets
 from ksse.solver.simd import LANES, Formula
 
 _SUM_SPAN = 64 * LANES  # values added in float32 before their sum moves to float64
-_SAMPLED_GROUPS = 8
 
 
 class Workspace(NamedTuple):
@@ -34,68 +34,23 @@ class Workspace(NamedTuple):
 
 @kernel
 def moments(
-    formula: Formula, packets: Packets, work: Workspace, values: Array, count: int, out: Array
+    formula: Formula, packets: Packets, work: Workspace, values: Array, frames: Array, out: Array
 ) -> None:
-    """Each row's mean and variance over the `count` lanes that hold an edge."""
-    sample = Packets(packets.bounds[: _SAMPLED_GROUPS + 1], packets.far, packets.mask)
-    sampled = max(1, LANES * sample.bounds[-1])
     for row in range(len(values)):
         _pad(values[row], work.x)
-        # Centre and scale roughly first, so that float32 sums neither cancel nor underflow.
-        pivot = edge_moments(formula, sample, work.x, np.float32(0), np.float32(1))[0] / sampled
-        unit = np.float32(2.0**40 if abs(pivot) < 1e-10 else 1)
-        while True:
-            pivot = np.float64(np.float32(pivot))
-            first, second = edge_moments(formula, packets, work.x, np.float32(pivot), unit)
-            shift, square = first / count / unit, second / count / unit / unit
-            if (
-                not shift * shift > 4 * (square - shift * shift)
-                or np.float32(pivot + shift) == pivot
-            ):
-                break
-            pivot += shift
-        out[row, 0], out[row, 1] = pivot + shift, square - shift * shift
+        pivot, unit = frames[row, 0], frames[row, 1]
+        out[row, 0], out[row, 1] = edge_moments(formula, packets, work.x, pivot, unit)
+
+
+@kernel
+def _copy(source: Array, target: Array, count: int) -> None:
+    for node in range(count):
+        target[node] = source[node]
 
 
 @kernel
 def _pad(values: Array, padded: Array) -> None:
-    inside = padded[MARGIN:]
-    for node in range(len(values)):
-        inside[node] = values[node]
-
-
-@kernel
-def _ritz_value(diagonal: Array, coupling: Array, size: int, rank: int, width: float) -> float:
-    """A close upper bound on the tridiagonal matrix's `rank`-th highest eigenvalue, by bisection."""
-    reach = np.abs(diagonal[:size]).max() + 2 * coupling[:size].max() + width
-    low, high = -reach, reach
-    while high - low > width * reach:
-        middle, pivot, above = (low + high) / 2, 1.0, 0
-        for k in range(size):
-            pivot = middle - diagonal[k] - coupling[k] ** 2 / pivot
-            above += pivot <= 0
-        low, high = (middle, high) if above >= rank else (low, middle)
-    return high
-
-
-@kernel
-def _ritz_mixture(diagonal: Array, coupling: Array, size: int, theta: float, out: Array) -> None:
-    """The top eigenvector by inverse iteration. It is positive, so ones are a safe start."""
-    pivots = np.empty(size)
-    for k in range(size):
-        pivots[k] = theta - diagonal[k] - (coupling[k] ** 2 / pivots[k - 1] if k else 0.0)
-        out[k] = 1.0
-    for _ in range(3):
-        for k in range(1, size):
-            out[k] += coupling[k] / pivots[k - 1] * out[k - 1]
-        out[size - 1] /= pivots[size - 1]
-        for k in range(size - 2, -1, -1):
-            out[k] = (out[k] + coupling[k + 1] * out[k + 1]) / pivots[k]
-        norm = 0.0
-        for k in range(size):
-            norm += out[k] ** 2
-        for k in range(size):
-            out[k] /= np.sqrt(norm)
+    _copy(values, padded[MARGIN:], len(values))
 
 
 @kernel
@@ -132,22 +87,25 @@ def _extend_basis(work: Workspace, step: int, own: float, previous: float, gain:
 
 
 @kernel
-def _round(packets: Packets, work: Workspace, goal: float, out: Array) -> None:
+def _round(packets: Packets, work: Workspace, goal: Array, out: Array) -> None:
     """Lanczos from basis[0], with y = S basis[0]. Leaves the new S v in `y`."""
-    diagonal, mixture = np.empty(ROUND_STEPS), np.empty(ROUND_STEPS)
-    # coupling[k] joins steps k - 1 and k, and is also the norm of basis[k].
-    coupling, norms = np.zeros(ROUND_STEPS + 1), np.empty(ROUND_STEPS + 1)
+    residual_goal, residual_share, level, growth_goal = goal
+    diagonal, coupling, norms, mixture, scratch = np.zeros((5, ROUND_STEPS + 1))
     norms[0] = np.sqrt(_dot(work.basis[0], work.basis[0]))
+    theta, growth, earlier_growth = 0.0, 1.0, 0.0
     for step in range(ROUND_STEPS):
         add_product(packets, work.weights, work.y, work.product)
         diagonal[step] = _dot(work.y, work.product) / norms[step] ** 2
         own, previous = diagonal[step] / norms[step], coupling[step] / norms[max(step - 1, 0)]
         size = step + 1
         coupling[size] = norms[size] = _extend_basis(work, step, own, previous, 1 / norms[step])
-        theta = _ritz_value(diagonal, coupling, size, 1, 1e-9)
-        _ritz_mixture(diagonal, coupling, size, theta, mixture)
+        theta = highest_eigenvalue(diagonal, coupling, size, theta)
+        highest_eigenvector(diagonal, coupling, size, theta, scratch, mixture)
         residual = coupling[size] * mixture[step]
-        if not residual > max(goal, RESIDUAL_SHARE * abs(1 - theta)):
+        grown = (level - diagonal[step]) * growth - coupling[step] * earlier_growth
+        earlier_growth, growth = growth, grown / coupling[size] if theta < level else 0.0
+        enough = max(residual_goal, residual_share * abs(1 - theta))
+        if not residual > enough or growth > growth_goal:
             break
 
     vector = work.product
@@ -155,11 +113,14 @@ def _round(packets: Packets, work: Workspace, goal: float, out: Array) -> None:
         share, term = mixture[k] / norms[k], work.basis[k]
         for i in range(0, len(vector), LANES):
             simd.store(vector, i, simd.load(vector, i) + share * simd.load(term, i))
-    norm = np.sqrt(_dot(vector, vector))
+    norm, quartic = np.sqrt(_dot(vector, vector)), simd.splat(0.0)
     for i in range(0, len(vector), LANES):
-        simd.store(work.y, i, (1 / norm) * simd.load(work.scale, i) * simd.load(vector, i))
-    runner_up = _ritz_value(diagonal, coupling, size, 2, 1e-3) if size > 1 else -1.0
-    out[0], out[1], out[2], out[3] = theta, runner_up, residual / norm, _dot(work.y, work.y)
+        v = (1 / norm) * simd.load(vector, i)
+        simd.store(work.y, i, simd.load(work.scale, i) * v)
+        quartic += (v * v) * (v * v)
+    out[0], out[1] = theta, residual / norm
+    out[2], out[3] = eigenvalues_above(diagonal, coupling, size, theta - SAFE_GAP) > 1, growth
+    out[4], out[5] = _dot(work.y, work.y), simd.total(quartic)
 
 
 @kernel
@@ -198,11 +159,8 @@ def lanczos(
             simd.store(start, i, root * simd.load(work.y, i))
             simd.store(work.product, i, simd.splat(0.0))
         _round(packets, work, goal[k], out[k])
-        new_y, new_scale = work.y[MARGIN:], work.scale[MARGIN:]
-        for node in range(size):
-            iterate[row, node] = new_y[node]
-        for node in range(size):
-            scale[row, node] = new_scale[node]
+        _copy(work.y[MARGIN:], iterate[row], size)
+        _copy(work.scale[MARGIN:], scale[row], size)
         # A failed channel must not leave NaN in the margins for the next one.
         work.y[:MARGIN] = work.y[MARGIN + size :] = 0
 

@@ -7,12 +7,12 @@ from ksse.affinity import Affinity
 from ksse.graph import Graph, QCGraph
 from ksse.solver import numba_lanczos as kernels
 from ksse.solver.numba_lanczos import Workspace
-from ksse.solver.operator import ROUND_STEPS, Batch, Operator, Round, kernel_couplings
-from ksse.solver.packets import MARGIN, circulant_packets, general_packets
+from ksse.solver.operator import ROUND_STEPS, Batch, Goal, Operator, Round, kernel_couplings
+from ksse.solver.packets import MARGIN, Packets, circulant_packets, general_packets
 from ksse.solver.simd import LANES, Formula
 from ksse.solver.threads import run_in_pieces
 
-_BATCH_NODE_VALUES = 1 << 21  # the driver's arrays for a larger batch fall out of cache
+_BATCH_NODE_VALUES = 1 << 22  # the driver's arrays for a larger batch fall out of cache
 _LEAST_CHANNELS_PER_THREAD = 8
 _CACHE_LINE = 64
 
@@ -25,10 +25,8 @@ def _aligned_zeros(count: int) -> np.ndarray:
 class NumbaOperator(Operator):
     name = "numba"
 
-    def __init__(
-        self, graph: Graph, affinity: Affinity, device: torch.device, dtype: torch.dtype
-    ) -> None:
-        super().__init__(graph, affinity, device, dtype)
+    def __init__(self, graph: Graph, affinity: Affinity) -> None:
+        super().__init__(graph, affinity, torch.device("cpu"), torch.float32)
         self._formula = Formula(affinity.formula)
         if isinstance(graph, QCGraph):
             self._packets, self._lanes_per_edge = circulant_packets(graph), 1
@@ -45,23 +43,22 @@ class NumbaOperator(Operator):
         wanted = max(cached, _LEAST_CHANNELS_PER_THREAD * self._threads)
         return min(wanted, self._channels_within(memory_budget - 4 * floats * self._threads))
 
-    def moments(self, values: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
+    def edge_sums(self, values: torch.Tensor, frames: np.ndarray) -> np.ndarray:
         rows, out = values.numpy(), np.empty((len(values), 2))
-        count = self._lanes_per_edge * self.graph.edge_count
 
         def task(thread: int, piece: slice) -> None:
-            kernels.moments(*self._context(thread), rows[piece], count, out[piece])
+            kernels.moments(*self._context(thread), rows[piece], frames[piece], out[piece])
 
         run_in_pieces(task, len(rows), self._threads)
-        return out[:, 0], out[:, 1]
+        return out / self._lanes_per_edge
 
-    def lanczos(self, batch: Batch, rows: np.ndarray, beta: np.ndarray, goal: np.ndarray) -> Round:
+    def lanczos(self, batch: Batch, rows: np.ndarray, beta: np.ndarray, goal: Goal) -> Round:
         arrays = self._values(batch), batch.given, batch.iterate.numpy(), batch.scale.numpy()
         couplings = kernel_couplings(batch.mean[rows], batch.std[rows], beta, self.affinity)
-        out = np.empty((len(rows), len(Round._fields)))
+        goals, out = np.stack(goal, axis=1), np.empty((len(rows), len(Round._fields)))
 
         def task(thread: int, piece: slice) -> None:
-            per_row = rows[piece], couplings[piece], goal[piece], out[piece]
+            per_row = rows[piece], couplings[piece], goals[piece], out[piece]
             kernels.lanczos(*self._context(thread), *arrays, *per_row)
 
         run_in_pieces(task, len(rows), self._threads)
@@ -85,7 +82,7 @@ class NumbaOperator(Operator):
         values = batch.values.numpy()
         return values.take(self._lane_edges, axis=1) if batch.given else values
 
-    def _context(self, thread: int) -> tuple[Formula, kernels.Packets, Workspace]:
+    def _context(self, thread: int) -> tuple[Formula, Packets, Workspace]:
         if thread not in self._workspaces:
             weights = _aligned_zeros(LANES * len(self._packets.mask))
             nodes = _aligned_zeros((ROUND_STEPS + 5) * self._padded_size)

@@ -6,7 +6,7 @@ eigenvalue of L = I - M is 1 - theta, with theta the highest of M.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,10 +14,8 @@ import torch
 from ksse.affinity import Affinity
 from ksse.graph import Graph
 
-# A round also ends once its residual is this share of |1 - theta|: beta is about to move, and
-# that disturbs the vector by about as much.
-RESIDUAL_SHARE = 0.05
 ROUND_STEPS = 48
+SAFE_GAP = 0.06  # a second eigenvalue closer than this to the first calls for a second start
 LARGEST_STRENGTH = 30  # beta |J|; sinh(2 beta J) must stay far from float32's limit
 
 
@@ -47,13 +45,32 @@ class Batch:
         )
 
 
+class Goal(NamedTuple):
+    """When a Lanczos round may end early, one float64 value a row."""
+
+    residual: np.ndarray
+    share: np.ndarray  # a residual of this times |1 - theta| will also do
+    level: np.ndarray  # where `Round.growth` is measured
+    growth: np.ndarray
+
+    @staticmethod
+    def of(
+        count: int, residual: Any, share: Any = 0.0, level: Any = 1.0, growth: Any = np.inf
+    ) -> "Goal":
+        return Goal(*(np.full(count, value, float) for value in (residual, share, level, growth)))
+
+
 class Round(NamedTuple):
     """The end of a Lanczos round, one float64 value a row."""
 
     theta: np.ndarray  # the highest Ritz value
-    runner_up: np.ndarray  # the second highest, or -1 after a single step
     residual: np.ndarray  # ||M v - theta v||
+    crowded: np.ndarray  # nonzero if another Ritz value lies within SAFE_GAP
+    # The last Lanczos polynomial at `Goal.level`, or 0 if theta is not below that. The start's
+    # overlap with any eigenvector at or above the level is at most 1 / growth.
+    growth: np.ndarray
     weight: np.ndarray  # ||S v||^2
+    quartic: np.ndarray  # sum v^4
 
 
 class Operator(ABC):
@@ -71,15 +88,18 @@ class Operator(ABC):
         """How many channels to solve at once in about this many bytes of working memory."""
 
     @abstractmethod
-    def moments(self, values: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and population variance of the similarities over the edges, for each row."""
+    def edge_sums(self, values: torch.Tensor, frames: np.ndarray) -> np.ndarray:
+        """Each row's sums over the edges of u and u^2, for u = (similarity - pivot) * unit.
+
+        `frames` holds float32 rows of (pivot, unit).
+        """
 
     @abstractmethod
-    def lanczos(self, batch: Batch, rows: np.ndarray, beta: np.ndarray, goal: np.ndarray) -> Round:
+    def lanczos(self, batch: Batch, rows: np.ndarray, beta: np.ndarray, goal: Goal) -> Round:
         """Improve `batch.iterate[rows]` in place, and leave S in `batch.scale[rows]`.
 
-        A row stops after `ROUND_STEPS` products, or once its residual is at most
-        max(goal, RESIDUAL_SHARE * |1 - theta|). The start need not be normalised.
+        A row stops after `ROUND_STEPS` products, once its growth exceeds the goal's, or once its
+        residual is small enough. The start need not be normalised.
         """
 
     @abstractmethod
@@ -90,6 +110,23 @@ class Operator(ABC):
 
         With a = beta J, an edge adds 2 a cosh(2a) y_i y_j - theta a sinh(2a) (y_i^2 + y_j^2).
         """
+
+    def moments(self, values: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's mean and population std of the similarities over the edges."""
+
+        def measure(rows: torch.Tensor, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            first, second = self.edge_sums(rows, frames).T / self.graph.edge_count
+            pivot, unit = frames.T
+            return pivot + first / unit, np.sqrt(np.maximum(second - first**2, 0)) / unit
+
+        with np.errstate(all="ignore"):
+            mean, std = measure(values, np.tile(np.float32([0, 1]), (len(values), 1)))
+            # Where squares cancel, underflow or overflow in float32, centre and scale them first.
+            again = np.flatnonzero(~((5 * std > np.abs(mean)) & (std > 1e-12) & (std < 1e12)))
+            if len(again):
+                frames = np.stack([mean, 1 / np.abs(mean).clip(1e-30)], axis=1)[again]
+                mean[again], std[again] = measure(values[again], frames.astype(np.float32))
+        return mean, std
 
     def _channels_within(self, memory_budget: int, extra_values: int = 0) -> int:
         """The driver holds about 8 vectors a channel; an operator may add its own."""

@@ -104,6 +104,11 @@ def _gather(builder: Any, data: Any, indices: Any, first: Any) -> Any:
     return result
 
 
+def _prefetch(builder: Any, data: Any, index: Any) -> None:
+    address = builder.bitcast(builder.gep(data, [index]), cgutils.voidptr_t)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
+
+
 def _keep(builder: Any, values: Any, mask: Any) -> Any:
     chosen = builder.bitcast(builder.trunc(mask, _BITS), ir.VectorType(ir.IntType(1), LANES))
     return builder.select(chosen, values, _constant(0))
@@ -167,6 +172,7 @@ def _similarity(builder: Any, formula: str, difference: Any) -> Any:
 splat = _primitive(lanes, lambda builder, value: value)
 load = _primitive(lanes, lambda b, data, index: b.load(_vector_at(b, data, index), align=4))
 store = _primitive(types.none, lambda b, data, i, value: b.store(value, _vector_at(b, data, i), 4))
+prefetch = _primitive(types.none, _prefetch)  # harmless past the end of an array
 gather = _primitive(lanes, _gather)
 keep = _primitive(lanes, _keep)  # zero the lanes whose bit of the mask is clear
 clamp = _primitive(lanes, _clamp)
@@ -203,7 +209,7 @@ for _name, _operators in {
 class Formula:
     """An affinity's formula as a kernel argument.
 
-    Its text is part of its Numba type, so each formula gets its own inlined and cached machine code.
+    Its text is part of its Numba type, so each formula is inlined and cached by itself.
     """
 
     text: str

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from ksse.solver.operator import RESIDUAL_SHARE, ROUND_STEPS, Batch, Operator, Round
+from ksse.solver.operator import ROUND_STEPS, SAFE_GAP, Batch, Goal, Operator, Round
 
 _STEPS_BETWEEN_CHECKS = 6  # each check waits for the device
 _BATCH_EDGE_VALUES_ON_CPU = 1 << 21  # larger batches fall out of cache
@@ -31,14 +31,15 @@ class TorchOperator(Operator):
         cached = max(1, _BATCH_EDGE_VALUES_ON_CPU // edges)
         return min(fitting, cached) if self.device.type == "cpu" else fitting
 
-    def moments(self, values: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
-        similarity = self.affinity.similarity(self._differences(values))
-        # Tiny similarities would underflow when squared.
-        unit = similarity.abs().amax(dim=0).clamp_min(torch.finfo(self.dtype).tiny)
-        variance, mean = torch.var_mean(similarity / unit, dim=0, correction=0)
-        return _to_host(mean) * _to_host(unit), _to_host(variance) * _to_host(unit) ** 2
+    def edge_sums(self, values: torch.Tensor, frames: np.ndarray) -> np.ndarray:
+        pivot, unit = values.new_tensor(frames.T)
+        terms = (self.affinity.similarity(self._differences(values)) - pivot) * unit
+        return _to_host(torch.stack([terms.sum(dim=0), terms.square().sum(dim=0)], dim=1))
 
-    def lanczos(self, batch: Batch, rows: np.ndarray, beta: np.ndarray, goal: np.ndarray) -> Round:
+    def scaled_product(
+        self, batch: Batch, rows: np.ndarray, beta: np.ndarray
+    ) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor]]:
+        """The diagonal of S, and the function v -> S W S v."""
         strength = self._strengths(batch, rows, beta)
         weights, squares = torch.sinh(2 * strength) / 2, torch.sinh(strength).square()
         scale = (1 + self._sum_at_ends(squares, squares)).rsqrt()
@@ -47,15 +48,19 @@ class TorchOperator(Operator):
             at_low, at_high = self._at_ends(scale * vectors)
             return scale * self._sum_at_ends(at_high.mul_(weights), at_low.mul_(weights))
 
-        vectors, runner_up = _highest_ritz_vectors(multiply, batch.iterate[rows].T / scale, goal)
+        return scale, multiply
+
+    def lanczos(self, batch: Batch, rows: np.ndarray, beta: np.ndarray, goal: Goal) -> Round:
+        scale, multiply = self.scaled_product(batch, rows, beta)
+        start = batch.iterate[rows].T / scale
+        vectors, crowded, growth = _highest_ritz_vectors(multiply, start, goal)
         product = multiply(vectors)
         theta = (vectors * product).sum(dim=0)
         iterate = scale * vectors
         batch.iterate[rows], batch.scale[rows] = iterate.T, scale.T
         residual = _column_norms(product - theta * vectors)
-        return Round(
-            _to_host(theta), runner_up, _to_host(residual), _to_host(iterate.square().sum(dim=0))
-        )
+        weight, quartic = _to_host(torch.stack([iterate**2, vectors**4]).sum(dim=1))
+        return Round(_to_host(theta), _to_host(residual), crowded, growth, weight, quartic)
 
     def slope(
         self, batch: Batch, rows: np.ndarray, beta: np.ndarray, theta: np.ndarray
@@ -97,13 +102,13 @@ def _unit_columns(vectors: torch.Tensor) -> torch.Tensor:
 
 
 def _highest_ritz_vectors(
-    multiply: Callable[[torch.Tensor], torch.Tensor], start: torch.Tensor, goal: np.ndarray
-) -> tuple[torch.Tensor, np.ndarray]:
+    multiply: Callable[[torch.Tensor], torch.Tensor], start: torch.Tensor, goal: Goal
+) -> tuple[torch.Tensor, np.ndarray, np.ndarray]:
     """Lanczos on all columns at once. Each keeps the first result that meets its own goal."""
     count = start.shape[1]
     basis = [_unit_columns(start.contiguous())]
     diagonal, coupling = start.new_zeros(2, ROUND_STEPS, count)
-    mixture, runner_up = np.zeros((count, ROUND_STEPS)), np.full(count, -1.0)
+    mixture, (crowded, growth) = np.zeros((count, ROUND_STEPS)), np.zeros((2, count))
     open_columns = np.ones(count, dtype=bool)
     breakdown = 10 * torch.finfo(start.dtype).eps
     for step in range(ROUND_STEPS):
@@ -124,13 +129,17 @@ def _highest_ritz_vectors(
             matrix[:, index[1:], index[1:]] -= 1e3 * (lower[:, :-1] == 0)  # never pick the zeros
             values, mixtures = np.linalg.eigh(matrix)
             mixture[open_columns, :size] = mixtures[open_columns, :, -1]
-            runner_up[open_columns] = np.maximum(values[open_columns, -2], -1)
-            enough = np.maximum(goal, RESIDUAL_SHARE * np.abs(1 - values[:, -1]))
-            open_columns &= np.abs(lower[:, -1] * mixtures[:, -1, -1]) > enough
+            crowded[open_columns] = (values[:, -1] - values[:, -2] < SAFE_GAP)[open_columns]
+            with np.errstate(all="ignore"):
+                factors = np.maximum(goal.level[:, None] - values, 0) / lower
+                growth[open_columns] = np.nan_to_num(factors.prod(axis=1))[open_columns]
+            enough = np.maximum(goal.residual, goal.share * np.abs(1 - values[:, -1]))
+            residual = np.abs(lower[:, -1] * mixtures[:, -1, -1])
+            open_columns &= (residual > enough) & (growth <= goal.growth)
             if not open_columns.any():
                 break
         basis.append(_unit_columns(product))
     vectors = torch.zeros_like(basis[0])
     for vector, share in zip(basis, start.new_tensor(mixture.T), strict=False):
         vectors.addcmul_(vector, share)
-    return _unit_columns(vectors), runner_up
+    return _unit_columns(vectors), crowded, growth

@@ -1,0 +1,148 @@
+"""The operator for GPUs: one launch is a whole round for every channel of a batch."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from ksse.affinity import Affinity
+from ksse.errors import BackendError
+from ksse.graph import Graph, QCGraph, qc_graph
+from ksse.solver import cuda_runtime
+from ksse.solver.operator import (
+    ROUND_STEPS,
+    SAFE_GAP,
+    Batch,
+    Goal,
+    Operator,
+    Round,
+    kernel_couplings,
+)
+from ksse.solver.torch_operator import TorchOperator
+
+_WARP = 32
+_NODES_PER_WARP = 128
+_MOST_WARPS = 32
+_CHECK_TOLERANCE = 1e-4
+
+
+class CudaOperator(Operator):
+    name = "cuda"
+
+    def __init__(self, graph: Graph, affinity: Affinity, device: torch.device) -> None:
+        super().__init__(graph, affinity, device, torch.float32)
+        if isinstance(graph, QCGraph):
+            side, (row, column, shift) = graph.circulant_size, graph.diagonals.T
+            bounds = np.searchsorted(row, np.arange(graph.blocks + 1))
+            entries = np.stack([column * side, shift], axis=1)
+        else:
+            numbered = graph.adjacency(np.arange(1, graph.edge_count + 1, dtype=np.int32))
+            side, bounds, entries = 0, numbered.indptr, numbered.indices
+            self._entry_edges = numbered.data - 1
+        layout = self._upload(bounds, np.int64), self._upload(entries, np.int32)
+        self._layout = *layout, np.int32(side), np.int32(graph.size)
+        self.threads = _WARP * min(_MOST_WARPS, -(-graph.size // _NODES_PER_WARP))
+        self._blocks = cuda_runtime.resident_blocks(device, self.threads)
+        # A block's slot holds (x, y) and the Lanczos basis, and starts on a cache line.
+        self._slot_size = _WARP * -(-(ROUND_STEPS + 3) * graph.size // _WARP)
+
+    def batch_size(self, memory_budget: int) -> int:
+        self._blocks = max(1, min(self._blocks, memory_budget // 2 // (4 * self._slot_size)))
+        return self._channels_within(memory_budget - 4 * self._slot_size * self._blocks)
+
+    def edge_sums(self, values: torch.Tensor, frames: np.ndarray) -> np.ndarray:
+        constants = np.pad(frames, ((0, 0), (0, 1)), constant_values=np.inf)
+        return self._run("edge_sums", constants, 2, values) / 2
+
+    def lanczos(self, batch: Batch, rows: np.ndarray, beta: np.ndarray, goal: Goal) -> Round:
+        out = self._run(
+            "lanczos",
+            kernel_couplings(batch.mean[rows], batch.std[rows], beta, self.affinity),
+            len(Round._fields),
+            *self._channels(batch, rows),
+            batch.scale,
+            self._upload(np.stack(goal, axis=1), np.float64),
+            np.int32(ROUND_STEPS),
+            np.float64(SAFE_GAP),
+        )
+        return Round(*out.T)
+
+    def slope(
+        self, batch: Batch, rows: np.ndarray, beta: np.ndarray, theta: np.ndarray
+    ) -> np.ndarray:
+        constants = kernel_couplings(batch.mean[rows], batch.std[rows], beta, self.affinity)
+        arguments = *self._channels(batch, rows), self._upload(theta, np.float64)
+        return self._run("slopes", constants, 1, *arguments)[:, 0]
+
+    def _channels(self, batch: Batch, rows: np.ndarray) -> tuple[Any, ...]:
+        values = batch.values[:, self._entry_edges] if batch.given else batch.values
+        given_count = np.int64(values.shape[1] if batch.given else 0)
+        return values.contiguous(), given_count, self._upload(rows, np.int64), batch.iterate
+
+    def _upload(self, array: np.ndarray, dtype: type) -> torch.Tensor:
+        return torch.from_numpy(np.ascontiguousarray(array, dtype=dtype)).to(self.device)
+
+    def _run(self, kernel: str, constants: np.ndarray, outputs: int, *arguments: Any) -> np.ndarray:
+        """Launch a task for each row of `constants`, and wait for its `outputs` numbers."""
+        count = len(constants)
+        blocks = min(self._blocks, count)
+        out = torch.empty(count, outputs, dtype=torch.float64, device=self.device)
+        cuda_runtime.launch(
+            self.affinity.formula,
+            kernel,
+            self.device,
+            blocks,
+            self.threads,
+            *self._layout,
+            torch.zeros(1, dtype=torch.int32, device=self.device),
+            np.int32(count),
+            torch.empty(blocks, self._slot_size, dtype=torch.float32, device=self.device),
+            np.int64(self._slot_size),
+            self._upload(constants, np.float32),
+            *arguments,
+            out,
+        )
+        return out.cpu().numpy()
+
+
+@cache
+def check_kernels(formula: str, device: torch.device) -> float:
+    """Compare the kernels with float64 torch on tiny problems; return the largest difference."""
+    circulant = qc_graph(2 * 139, 4, blocks=2)
+    graphs = circulant, Graph.from_edges(circulant.edges(), circulant.size)
+    difference = float(np.max([_difference(graph, Affinity(formula), device) for graph in graphs]))
+    if not difference < _CHECK_TOLERANCE:
+        raise BackendError(
+            f"the CUDA kernels differ from the torch operator by {difference:.2g} on {device}; "
+            "use backend='numba' or 'torch', and report the output of `ksse doctor`"
+        )
+    return difference
+
+
+def _difference(graph: Graph, affinity: Affinity, device: torch.device) -> float:
+    tested = CudaOperator(graph, affinity, device)
+    reference = TorchOperator(graph, affinity, torch.device("cpu"), torch.float64)
+    values = torch.from_numpy(np.random.default_rng(0).random((2, graph.size), dtype=np.float32))
+    rows, beta = np.arange(2), np.array([0.02, 0.2])  # within the series' range, and past it
+    mean, std = reference.moments(values.double())
+    start = (values - 0.5).to(device)
+    batch = Batch(values.to(device), mean, std, start, torch.empty_like(start))
+    found = tested.lanczos(batch, rows, beta, Goal.of(2, residual=1e-3))
+
+    # The reference measures the kernel's own vector, so no difference in convergence comes in.
+    twin = Batch(values.double(), mean, std, batch.iterate.cpu().double(), values.double())
+    scale, multiply = reference.scaled_product(twin, rows, beta)
+    vectors = twin.iterate.T / scale
+    misfit = multiply(vectors) - torch.from_numpy(found.theta) * vectors
+    pairs = [
+        (np.stack(tested.moments(batch.values)) / std, np.stack([mean, std]) / std),
+        (batch.scale.cpu().numpy(), scale.T.numpy()),
+        (np.ones(2), vectors.norm(dim=0).numpy()),
+        (found.residual, misfit.norm(dim=0).numpy()),
+        (
+            tested.slope(batch, rows, beta, found.theta),
+            reference.slope(twin, rows, beta, found.theta),
+        ),
+    ]
+    return float(np.max([np.abs(ours - theirs).max() for ours, theirs in pairs]))

@@ -1,0 +1,120 @@
+import logging
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import ksse
+from ksse import InputError, qc_graph, solve_channels
+from tests import truth
+from tests.solver.problems import mixed_channels
+
+GRAPH = qc_graph(101, 10)
+FEATURES = mixed_channels(GRAPH.size)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@given(st.integers(20, 90), st.integers(2, 9), st.integers(1, 3), st.integers(0, 99))
+def test_any_small_problem_keeps_its_promises(side, column_weight, blocks, seed):
+    graph = qc_graph(side * blocks, column_weight, seed, blocks)
+    features = mixed_channels(graph.size, seed)
+    truth.check_solution(solve_channels(features, graph, backend="numba"), features, graph)
+
+
+def test_matches_scipy_at_a_realistic_size():
+    graph = qc_graph(5003, 28)
+    features = mixed_channels(graph.size)[:, 1:4]
+    solution = solve_channels(features, graph)
+    assert set(solution.status) == {"converged"}
+    truth.check_solution(solution, features, graph)
+
+
+def test_a_tight_tolerance_switches_to_float64():
+    solution = solve_channels(FEATURES, GRAPH, tol=1e-10)
+    assert solution.embedding.dtype == torch.float64 and set(solution.status) == {"converged"}
+    truth.check_solution(solution, FEATURES, GRAPH, tol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        np.asfortranarray,
+        lambda x: x[::-1].copy()[::-1],
+        lambda x: x.astype(">f4"),
+        lambda x: x.astype(np.float16),
+        lambda x: np.broadcast_to(x, x.shape),
+        lambda x: torch.tensor(x, requires_grad=True),
+        lambda x: x.tolist(),
+    ],
+)
+def test_any_array_gives_the_same_result_and_is_left_alone(convert):
+    exact = FEATURES.astype(np.float16).astype(np.float32)
+    original = exact.copy()
+    found = solve_channels(convert(exact), GRAPH)
+    np.testing.assert_array_equal(exact, original)
+    torch.testing.assert_close(found.beta, solve_channels(exact, GRAPH).beta, atol=0, rtol=1e-4)
+
+
+def test_a_single_column_is_left_alone():
+    column = FEATURES[:, :1].copy()
+    solve_channels(column, GRAPH)
+    np.testing.assert_array_equal(column, FEATURES[:, :1])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"features": FEATURES[1:]}, "100 rows.*101 nodes"),
+        ({"features": FEATURES[:, 0]}, "shape"),
+        ({"features": np.where(np.eye(101, 5, -7), np.nan, FEATURES)}, "NaN.*row 7, column 0"),
+        ({"features": np.where(np.eye(101, 5), -np.inf, FEATURES)}, "infinite"),
+        ({"features": FEATURES.astype(str)}, "real numbers"),
+        ({"graph": GRAPH.edges()}, "ksse.Graph"),
+        ({"tol": 0}, "tol"),
+        ({"tol": 1e-8, "backend": "numba"}, "backend='torch'"),
+        ({"backend": "gpu"}, "auto, cuda, numba, torch"),
+        ({"beta": [0.1, 0.2]}, "beta"),
+        ({"start": (0.1, FEATURES[:, :2])}, "start"),
+    ],
+)
+def test_bad_input_names_its_cause(change, message):
+    with pytest.raises(InputError, match=message):
+        solve_channels(**{"features": FEATURES, "graph": GRAPH, **change})
+
+
+def test_auto_logs_its_choice(caplog):
+    with caplog.at_level(logging.INFO, logger="ksse"):
+        solution = solve_channels(FEATURES, GRAPH)
+    assert solution.backend != "torch" and solution.backend in caplog.text
+
+
+def test_the_solver_loads_no_framework():
+    script = (
+        "import sys, numpy, ksse;"
+        "features = numpy.arange(60.0).reshape(30, 2);"
+        "ksse.solve_channels(features, ksse.qc_graph(30, 4), backend='numba');"
+        "sys.exit(any(name in sys.modules for name in ('hydra', 'lightning', 'wandb', 'cupy')))"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def solve_on_rank(rank, directory):
+    dist.init_process_group("gloo", f"file://{directory}/store", rank=rank, world_size=2)
+    for channels in (5, 1):
+        found = solve_channels(FEATURES[:, :channels], GRAPH, backend="numba", distributed=True)
+        torch.save((found.beta, found.embedding), directory / f"{rank}-{channels}.pt")
+    dist.destroy_process_group()
+
+
+def test_two_ranks_match_one_process(tmp_path):
+    torch.multiprocessing.spawn(solve_on_rank, (tmp_path,), nprocs=2)
+    for channels in (5, 1):
+        alone = ksse.solve_channels(FEATURES[:, :channels], GRAPH, backend="numba")
+        for rank in range(2):
+            shared = torch.load(tmp_path / f"{rank}-{channels}.pt")
+            torch.testing.assert_close(shared, (alone.beta, alone.embedding), atol=1e-5, rtol=1e-5)
