@@ -1,4 +1,4 @@
 # Handwritten digits that ship with scikit-learn: nothing to download.
 _target_: ksse.data.Digits
-train_per_class: 30
-test_per_class: 15
+train_per_class: 40
+test_per_class: 20

@@ -1,0 +1,90 @@
+"""A backbone and its preprocessing, described in plain values. Nothing here loads timm."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from ksse.arrays import positive_number, whole_number
+from ksse.data.sources import existing_path
+from ksse.errors import InputError
+from ksse.storage import Format
+
+BACKBONE_FILE = Format("ksse-backbone", 1)
+PRECISIONS = ("float32", "bfloat16", "float16")
+MAX_SIZE = 4096
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """A timm model as a feature extractor. What is left as None comes from the model."""
+
+    name: str = "efficientnet_b4.ra2_in1k"
+    weights_path: str | Path | None = None
+    pretrained: bool = True  # without this or `weights_path`, the weights are drawn from `seed`
+    seed: int = 0
+    model_kwargs: dict[str, Any] = field(default_factory=dict)
+    small_stem: bool = False  # a 3 x 3 first convolution with no stride or pooling
+    size: int | None = None
+    crop: float | None = None  # None: the whole image; else this share of its shorter side
+    interpolation: str | None = None
+    mean: list[float] | None = None
+    std: list[float] | None = None
+    precision: str = "auto"
+    weights_digest: str | None = None  # if set, other weights are refused
+
+    def __post_init__(self) -> None:
+        whole_number(self.seed, "backbone.seed", minimum=0)
+        if self.size is not None and whole_number(self.size, "backbone.size") > MAX_SIZE:
+            raise InputError(f"backbone.size must be at most {MAX_SIZE}, not {self.size}")
+        if self.crop is not None and positive_number(self.crop, "backbone.crop") > 1:
+            raise InputError(f"backbone.crop must be at most 1, not {self.crop}")
+        if self.precision not in ("auto", *PRECISIONS):
+            choices = ", ".join(PRECISIONS)
+            raise InputError(f"backbone.precision must be auto, {choices}, not {self.precision!r}")
+        self._resampling()
+        for name, values in {"mean": self.mean, "std": self.std}.items():
+            if values is not None and not (isinstance(values, list | tuple) and len(values) == 3):
+                raise InputError(f"backbone.{name} must list three numbers, not {values!r}")
+
+    def description(self) -> dict[str, Any]:
+        """JSON values, from which `Backbone(**description)` builds this again."""
+        return json.loads(json.dumps(asdict(self), default=str))
+
+    def weights_file(self) -> Path | None:
+        if self.weights_path is None:
+            return None
+        path = existing_path(self.weights_path, "backbone.weights_path")
+        if not path.is_file():
+            raise InputError(f"backbone.weights_path must be a file, but {path} is a folder")
+        return path
+
+    @property
+    def side(self) -> int:
+        if self.size is None:
+            raise InputError("backbone.size is not known until the backbone is resolved")
+        return self.size
+
+    def resize(self, image: Image.Image) -> Image.Image:
+        """Crop and scale in one step, so that a long, thin image never becomes a huge one."""
+        width, height = image.size
+        box = None
+        if self.crop is not None:
+            side = min(width, height) * self.crop
+            box = ((width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2)
+        return image.resize((self.side, self.side), self._resampling(), box)
+
+    def _resampling(self) -> Image.Resampling:
+        try:
+            return Image.Resampling[str(self.interpolation or "bicubic").upper()]
+        except KeyError:
+            raise InputError(f"Pillow has no interpolation {self.interpolation!r}") from None
+
+
+def saved_backbone(weights_path: str | Path, precision: str = "auto") -> Backbone:
+    """The backbone in a file that `ksse pretrain` or `save_backbone` wrote."""
+    path = existing_path(weights_path, "backbone.weights_path")
+    described = BACKBONE_FILE.load(path)["backbone"]
+    return Backbone(**{**described, "weights_path": str(path), "precision": precision})

@@ -1,0 +1,56 @@
+"""Images decoded and resized in batches, in this process or in a loader's workers."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+
+from ksse.data.backbone import Backbone
+from ksse.data.decoding import UnreadableImageError
+from ksse.data.digests import pixel_digest
+from ksse.data.images import Images, unreadable
+from ksse.errors import InputError
+
+
+class Batch(NamedTuple):
+    pixels: torch.Tensor  # (batch size, H, W, 3) uint8: the images, then zeros
+    keys: list[bytes]
+    contents: list[bytes]
+    error: str = ""  # not raised, since a worker would wrap it in a traceback
+
+
+@dataclass
+class ImageBatches(Dataset[Batch]):
+    """Every batch is padded to full size. Kernels are chosen by shape, so a short last batch
+    would round differently, and an image's features would depend on where it fell."""
+
+    images: Images
+    rows: np.ndarray  # the ones to extract
+    keys: np.ndarray  # of those rows
+    backbone: Backbone
+    batch_size: int
+    skip_corrupt: bool
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.rows) / self.batch_size)
+
+    def __getitem__(self, number: int) -> Batch:
+        size = self.backbone.side
+        batch = Batch(torch.zeros(self.batch_size, size, size, 3, dtype=torch.uint8), [], [])
+        members = slice(number * self.batch_size, (number + 1) * self.batch_size)
+        for row, key in zip(self.rows[members].tolist(), self.keys[members].tolist(), strict=True):
+            try:
+                image = self.images.load(row, key)
+            except UnreadableImageError as error:
+                if self.skip_corrupt:
+                    continue
+                return batch._replace(error=str(unreadable(self.images, {row: str(error)})))
+            except InputError as error:
+                return batch._replace(error=str(error))
+            batch.pixels.numpy()[len(batch.keys)] = np.asarray(self.backbone.resize(image))
+            batch.keys.append(key)
+            batch.contents.append(pixel_digest(image))
+        return batch

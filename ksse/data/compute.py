@@ -1,0 +1,61 @@
+"""The hardware that extraction runs on, and what suits it."""
+
+import os
+from dataclasses import dataclass
+
+import torch
+
+from ksse.arrays import whole_number
+from ksse.errors import InputError
+
+
+@dataclass(frozen=True)
+class Compute:
+    """What is left as None is fitted to the machine."""
+
+    accelerator: str = "auto"  # auto, cpu or cuda
+    devices: int = 1  # processes, one a GPU; -1 takes every GPU
+    batch_size: int | None = None
+    workers: int | None = None  # processes that decode images, for each device
+
+    def __post_init__(self) -> None:
+        if self.accelerator not in ("auto", "cpu", "cuda"):
+            raise InputError(f"accelerator must be auto, cpu or cuda, not {self.accelerator!r}")
+        if self.devices != -1:
+            whole_number(self.devices, "devices")
+        if self.batch_size is not None:
+            whole_number(self.batch_size, "batch_size")
+        if self.workers is not None:
+            whole_number(self.workers, "workers", minimum=0)
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.accelerator != "cpu" and torch.cuda.is_available()
+
+    def processes(self) -> int:
+        if not self.on_gpu and self.accelerator != "cuda":
+            return max(self.devices, 1)
+        if max(self.devices, 1) > (gpus := torch.cuda.device_count()):
+            raise InputError(f"devices asks for {abs(self.devices)} GPU(s), but there are {gpus}")
+        return gpus if self.devices == -1 else self.devices
+
+    def fastest_precision(self) -> str:
+        if self.on_gpu:
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+            return "bfloat16" if native else "float16"
+        return "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
+
+    def images_per_batch(self, size: int) -> int:
+        if self.batch_size is not None:
+            return self.batch_size
+        if self.on_gpu:
+            return max(1, min(512, 128 * 320**2 // size**2))
+        # A CPU is fastest while a layer's output stays in cache: one large image for two cores.
+        return max(1, min(32, max(2, torch.get_num_threads()) * 32_768 // size**2))
+
+    def decoders(self, batches: int) -> int:
+        if self.workers is not None:
+            return self.workers
+        affinity = getattr(os, "sched_getaffinity", None)  # Slurm grants a share of the cores.
+        cores = (len(affinity(0)) if affinity else os.cpu_count() or 1) // self.processes()
+        return max(0, min(16, batches - 1, cores - 1 if self.on_gpu else cores // 8))

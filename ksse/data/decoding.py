@@ -1,0 +1,83 @@
+"""Image files, however they were saved, as upright 8-bit RGB."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import BinaryIO
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from ksse.errors import InputError
+
+MAX_PIXELS = 175_000_000
+
+# HEIC needs a Pillow plug-in. It is listed so that such photos are named, not passed over.
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif"),
+)
+
+# MAX_PIXELS takes the place of this warning, which Pillow gives at half the size.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class UnreadableImageError(InputError):
+    """Says why an image cannot be read. Whoever knows the image's name adds it."""
+
+
+def check_header(file: BinaryIO) -> None:
+    with _opened(file):
+        pass
+
+
+def decode(file: BinaryIO) -> Image.Image:
+    with _opened(file) as image:
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        return _as_rgb(image)
+
+
+@contextmanager
+def _opened(file: BinaryIO) -> Iterator[Image.Image]:
+    too_large = f"it has more than the limit of {MAX_PIXELS:,} pixels"
+    try:
+        with Image.open(file, formats=_formats()) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise UnreadableImageError(too_large)
+            yield image
+    except Image.DecompressionBombError:
+        raise UnreadableImageError(too_large) from None
+    except UnidentifiedImageError:
+        raise UnreadableImageError("it is damaged, or in a format that Pillow lacks") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # Decoders meet damaged bytes with errors of every kind.
+        raise UnreadableImageError(str(error)) from error
+
+
+@cache
+def _formats() -> tuple[str, ...]:
+    """The content decides the format, but only among these: others may start outside programs."""
+    known = Image.registered_extensions()
+    return tuple(dict.fromkeys(known[suffix] for suffix in IMAGE_SUFFIXES if suffix in known))
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        image = Image.fromarray(_eight_bits(image))
+    if image.has_transparency_data:
+        page = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(page, image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _eight_bits(image: Image.Image) -> np.ndarray:
+    """Pillow's own conversion clips at 255, which turns a 16-bit image white."""
+    values = np.asarray(image)
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format != "TIFF"):
+        return (values >> 8).astype(np.uint8)
+    if image.mode == "F" and values.min() >= 0 and values.max() <= 1:
+        return (values * 255).round().astype(np.uint8)
+    raise UnreadableImageError("its pixel values have no known range; save it with 8 or 16 bits")

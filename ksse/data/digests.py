@@ -1,0 +1,73 @@
+"""128-bit digests, by which images and rows are known whatever their name or position."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import torch
+import xxhash
+from PIL import Image
+
+DIGEST = np.dtype("S16")
+
+
+def digest_array(digests: Iterable[bytes]) -> np.ndarray:
+    return np.array(list(digests), dtype=DIGEST)
+
+
+def to_tensor(digests: np.ndarray) -> torch.Tensor:
+    """Digests as they are stored: (N, 16) bytes."""
+    return torch.from_numpy(digests.copy().view(np.uint8).reshape(-1, DIGEST.itemsize))
+
+
+def from_tensor(stored: torch.Tensor) -> np.ndarray:
+    return stored.numpy().reshape(-1).view(DIGEST)
+
+
+def positions(wanted: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Where each wanted digest first appears among the known ones, or -1."""
+    if len(known) == 0:
+        return np.full(len(wanted), -1)
+    order = np.argsort(known, kind="stable")
+    nearest = order[np.searchsorted(known[order], wanted).clip(max=len(known) - 1)]
+    return np.where(known[nearest] == wanted, nearest, -1)
+
+
+def stream_digest(file: BinaryIO) -> bytes:
+    digest = xxhash.xxh3_128()
+    while block := file.read(1 << 18):
+        digest.update(block)
+    return digest.digest()
+
+
+def file_fingerprint(path: Path) -> str:
+    with path.open("rb") as file:
+        return stream_digest(file).hex()
+
+
+def pixel_digest(image: Image.Image) -> bytes:
+    """Equal for one picture in any lossless format, since it is taken after decoding."""
+    return xxhash.xxh3_128_digest(b"%d %d " % image.size + image.tobytes())
+
+
+def row_digests(features: torch.Tensor) -> np.ndarray:
+    """Equal for equal values, whatever the dtype, and for zeros of either sign."""
+    return digest_array(
+        xxhash.xxh3_128_digest(row)
+        for chunk in features.split(1024)
+        for row in (chunk.float() + 0.0).contiguous().numpy()
+    )
+
+
+def fingerprint(*parts: Any) -> str:
+    """One hexadecimal digest of tensors and JSON values, in order."""
+    digest = xxhash.xxh3_128()
+    for part in parts:
+        if isinstance(part, torch.Tensor):
+            digest.update(f"{part.dtype}{list(part.shape)}".encode())
+            digest.update(part.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
+        else:
+            digest.update(json.dumps(part, sort_keys=True).encode())
+    return digest.hexdigest()

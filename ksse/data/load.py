@@ -1,0 +1,140 @@
+"""From a source and a backbone to the features that a run learns from."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ksse.arrays import positive_number, whole_number
+from ksse.data import digests
+from ksse.data.backbone import Backbone
+from ksse.data.cache import resolve_cache_dir
+from ksse.data.compute import Compute
+from ksse.data.pool import Pool, pool_rows
+from ksse.data.sets import FeatureSets, Split
+from ksse.data.sources import Source
+from ksse.data.splits import hold_out, keep_labels
+from ksse.errors import InputError
+
+TEST_FRACTION = 0.2
+
+
+def load_features(
+    source: Source,
+    backbone: Backbone | None = None,
+    *,
+    seed: int = 0,
+    validation_fraction: float = 0.2,
+    validation_limit: int = 10_000,
+    labels_per_class: int | None = None,
+    validation_indices: Sequence[int] | None = None,
+    cache_dir: str | Path | None = None,
+    compute: Compute | None = None,
+) -> FeatureSets:
+    """Read `source`, extract what the cache lacks, and hold out the splits it does not have.
+
+    Validation takes `validation_fraction` of each class, or less if that would be more than
+    `validation_limit` rows in all. `validation_indices`, from an earlier result, takes the same
+    rows again. With `labels_per_class`, the other training rows become unlabelled.
+    """
+    whole_number(seed, "seed", minimum=0)
+    whole_number(validation_limit, "validation.limit")
+    if positive_number(validation_fraction, "validation.fraction") >= 1:
+        raise InputError(f"validation.fraction must be below 1, not {validation_fraction}")
+    if labels_per_class is not None:
+        whole_number(labels_per_class, "labels_per_class")
+    cache = resolve_cache_dir(cache_dir)
+    pool = pool_rows(source.read(cache), backbone or Backbone(), cache, compute or Compute())
+    rows, notes = dict(pool.rows), list(pool.notes)
+
+    if "test" not in rows:
+        # One test split for all seeds, or a sweep would choose on other seeds' test images.
+        _cut(rows, "test", _draw(pool, rows["train"], TEST_FRACTION, 0, "test"))
+        notes.append(
+            f"The data has no test split, so {len(rows['test'])} samples were held out as one, "
+            "the same for every seed."
+        )
+    cut_indices = None
+    if "val" not in rows:
+        if validation_indices is None:
+            fraction = min(validation_fraction, validation_limit / len(rows["train"]))
+            held = _draw(pool, rows["train"], fraction, seed, "val")
+        else:
+            held = np.isin(rows["train"], validation_indices)
+            if held.sum() != len(validation_indices):
+                raise InputError("the data has changed: the saved validation split does not fit it")
+        _cut(rows, "val", held)
+        cut_indices = rows["val"].tolist()
+        notes += _imagenet_caveat(pool)
+    notes += pool.overlaps(rows) + _unlearnable_classes(pool, rows)
+    if labels_per_class is not None:
+        notes.append(_hide_labels(pool, rows, labels_per_class, seed))
+
+    features = {part: pool.features(chosen) for part, chosen in rows.items()}
+    labels = {part: torch.from_numpy(pool.labels[rows[part]]) for part in ("train", "val", "test")}
+    splits = {part: Split(features[part], labels[part]) for part in labels}
+    return FeatureSets(
+        train=splits["train"],
+        val=splits["val"],
+        test=splits["test"],
+        unlabelled=features.get("unlabelled"),
+        class_names=pool.class_names,
+        fingerprint=digests.fingerprint(
+            pool.class_names, *labels.values(), *(features[part] for part in sorted(features))
+        ),
+        source_fingerprint=pool.fingerprint(),
+        validation_indices=cut_indices,
+        notes=notes,
+        backbone=pool.backbone.description() if pool.backbone else None,
+    )
+
+
+def _draw(pool: Pool, rows: np.ndarray, fraction: float, seed: int, split: str) -> np.ndarray:
+    return hold_out(pool.contents[rows], pool.labels[rows], fraction, seed, split)
+
+
+def _cut(rows: dict[str, np.ndarray], split: str, held: np.ndarray) -> None:
+    if not held.any():
+        raise InputError(
+            f"no class has a distinct training sample to spare for a {split} split; "
+            "add samples, or supply that split"
+        )
+    rows[split], rows["train"] = rows["train"][held], rows["train"][~held]
+
+
+def _hide_labels(pool: Pool, rows: dict[str, np.ndarray], per_class: int, seed: int) -> str:
+    train = rows["train"]
+    kept = keep_labels(pool.contents[train], pool.labels[train], per_class, seed)
+    rows["train"] = train[kept]
+    if not kept.all():
+        rows["unlabelled"] = np.concatenate([train[~kept], rows.get("unlabelled", train[:0])])
+    short = (np.unique(pool.labels[rows["train"]], return_counts=True)[1] < per_class).sum()
+    shortfall = f" ({short} classes have fewer)" if short else ""
+    return (
+        f"Training keeps {per_class} label(s) a class{shortfall}. "
+        f"Settings are chosen with {len(rows['val'])} further labels, in the validation split."
+    )
+
+
+def _imagenet_caveat(pool: Pool) -> list[str]:
+    backbone = pool.backbone
+    untrained = backbone and not backbone.pretrained and backbone.weights_path is None
+    if untrained or not all(re.fullmatch(r"n\d{8}", name) for name in pool.class_names):
+        return []
+    return [
+        "Validation images were cut from ImageNet's train split. A backbone trained on ImageNet "
+        "has seen them, so validation scores are too high; give other images to choose on as "
+        "data.selection_path, or as val_features."
+    ]
+
+
+def _unlearnable_classes(pool: Pool, rows: dict[str, np.ndarray]) -> list[str]:
+    absent = np.setdiff1d(np.arange(len(pool.class_names)), pool.labels[rows["train"]])
+    if len(absent) == 0:
+        return []
+    return [
+        f"{len(absent)} class(es), such as {pool.class_names[absent[0]]!r}, have no training "
+        "samples, so their other samples count as errors."
+    ]

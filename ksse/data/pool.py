@@ -1,0 +1,141 @@
+"""A source's samples in one numbering, with one class map, whether images or ready features."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ksse.data import digests
+from ksse.data.backbone import Backbone
+from ksse.data.compute import Compute
+from ksse.data.extract import extract
+from ksse.data.images import ImageChain
+from ksse.data.sources import SourceData, printable
+from ksse.errors import InputError
+from ksse.storage import atomic_path
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Rows count through train, val, test and unlabelled, as far as the source has them."""
+
+    rows: dict[str, np.ndarray]  # by part, without skipped images
+    labels: np.ndarray  # positions in `class_names`; -1 where there is none
+    contents: np.ndarray  # digests of pixels, or of features where those were given
+    class_names: list[str]
+    features: Callable[[np.ndarray], torch.Tensor]
+    name: Callable[[int], str]
+    backbone: Backbone | None
+    notes: list[str]
+
+    def fingerprint(self) -> str:
+        sizes = {part: len(rows) for part, rows in self.rows.items()}
+        contents = digests.to_tensor(self.contents)
+        return digests.fingerprint(self.class_names, sizes, torch.from_numpy(self.labels), contents)
+
+    def overlaps(self, rows: dict[str, np.ndarray]) -> list[str]:
+        notes = []
+        for split, other in [("test", "train"), ("test", "val"), ("val", "train")]:
+            if split not in rows or other not in rows:
+                continue
+            twins = digests.positions(self.contents[rows[split]], self.contents[rows[other]])
+            if len(shared := np.flatnonzero(twins >= 0)):
+                first, twin = rows[split][shared[0]], rows[other][twins[shared[0]]]
+                notes.append(
+                    f"{len(shared)} {split} sample(s) also appear in {other}, which flatters {split} "
+                    f"scores: {printable(self.name(first))} is the same as {printable(self.name(twin))}."
+                )
+        return notes
+
+    def export(self, path: Path) -> None:
+        """Write the source's own splits as an .npz file that `FeatureFile` reads."""
+        arrays: dict[str, Any] = {"class_names": np.array(self.class_names)}
+        for part, rows in self.rows.items():
+            # Alone, a `val` would be read back as the test split.
+            if part != "val" or "test" in self.rows:
+                arrays[f"{part}_features"] = self.features(rows).numpy()
+            if part != "unlabelled" and f"{part}_features" in arrays:
+                arrays[f"{part}_labels"] = self.labels[rows]
+        with atomic_path(path) as scratch:
+            np.savez(scratch, **arrays)
+
+
+def pool_rows(data: SourceData, backbone: Backbone, cache_dir: Path, compute: Compute) -> Pool:
+    splits = {"train": data.train, "val": data.val, "test": data.test}
+    names = {part: samples.labels for part, samples in splits.items() if samples is not None}
+    items: dict[str, Any] = {part: s.items for part, s in splits.items() if s is not None}
+    if data.unlabelled is not None:
+        items["unlabelled"] = data.unlabelled
+    starts = np.cumsum([0, *map(len, items.values())])
+    rows = {part: np.arange(starts[i], starts[i + 1]) for i, part in enumerate(items)}
+    _check_classes(names)
+    notes = list(data.notes)
+
+    if isinstance(data.train.items, torch.Tensor):
+        given = _GivenFeatures(items, starts)
+        contents = np.concatenate([digests.row_digests(part) for part in items.values()])
+        features, name, resolved = given.features, given.name, None
+    else:
+        extracted = extract(list(items.values()), backbone, cache_dir, compute, data.skip_corrupt)
+        readable = extracted.positions >= 0
+        if extracted.skipped:
+            notes.append(report_skipped(list(extracted.skipped.values())))
+            names = {part: labels[readable[rows[part]]] for part, labels in names.items()}
+            rows = {part: chosen[readable[chosen]] for part, chosen in rows.items()}
+            if emptied := [part for part, chosen in rows.items() if len(chosen) == 0]:
+                raise InputError(f"no {emptied[0]} image can be read")
+            _check_classes(names)
+        contents = np.zeros(len(readable), digests.DIGEST)
+        contents[readable] = extracted.contents(np.flatnonzero(readable))
+        features, name = extracted.features, ImageChain(list(items.values())).name
+        resolved = extracted.backbone
+
+    classes, numbers = np.unique(np.concatenate(list(names.values())), return_inverse=True)
+    labels = np.full(starts[-1], -1, np.int64)
+    labels[np.concatenate([rows[part] for part in names])] = numbers
+    class_names = [str(label) for label in classes.tolist()]
+    return Pool(rows, labels, contents, class_names, features, name, resolved, notes)
+
+
+def report_skipped(skipped: list[str]) -> str:
+    for image in skipped:
+        logger.warning("Skipped %s", image)
+    return f"Skipped {len(skipped)} unreadable image(s), such as {printable(skipped[0])}."
+
+
+def _check_classes(names: dict[str, np.ndarray]) -> None:
+    known = np.unique(names["train"]).astype(str)
+    if len(known) < 2:
+        raise InputError(f"training needs at least two classes, but there is only {known.tolist()}")
+    for split in names.keys() - {"train"}:
+        if not np.isin(np.unique(names[split]).astype(str), known).any():
+            raise InputError(
+                f"{split} shares no class with train: they have labels such as "
+                f"'{names[split][0]}' and '{known[0]}'"
+            )
+
+
+class _GivenFeatures:
+    def __init__(self, parts: dict[str, torch.Tensor], starts: np.ndarray) -> None:
+        double = any(part.dtype == torch.float64 for part in parts.values())
+        self.dtype = torch.float64 if double else torch.float32
+        self.parts, self.starts = parts, starts
+
+    def features(self, rows: np.ndarray) -> torch.Tensor:
+        """`rows` ascend."""
+        pieces = [
+            part[rows[(rows >= start) & (rows < start + len(part))] - start].to(self.dtype)
+            for start, part in zip(self.starts, self.parts.values(), strict=False)
+        ]
+        pieces = [piece for piece in pieces if len(piece)]
+        return (pieces[0] if len(pieces) == 1 else torch.cat(pieces)).contiguous()
+
+    def name(self, row: int) -> str:
+        number = np.searchsorted(self.starts, row, side="right") - 1
+        return f"{list(self.parts)[number]} row {row - self.starts[number]}"
