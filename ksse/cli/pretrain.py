@@ -1,0 +1,76 @@
+"""`ksse pretrain`: learn a backbone without labels, then measure what it has learned."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from ksse.cli.compose import build
+from ksse.cli.launch import launch
+from ksse.errors import InputError
+
+if TYPE_CHECKING:
+    from ksse.data import Backbone
+    from ksse.runs.run import Run
+
+# Named here and not in the config, so that a saved config outlives a move of these classes.
+_SECTIONS = {
+    "projector": "ksse.modules.pretraining.encoder.Projector",
+    "augmentation": "ksse.data.views.augmentation.Augmentation",
+    "training": "ksse.modules.pretraining.module.Training",
+    "monitor": "ksse.runs.pretraining.training.Watching",
+    "probe": "ksse.runs.pretraining.measurement.Probing",
+    "compute": "ksse.data.Compute",
+}
+_SMALL_STEM_SIZE = 64
+
+
+def main(argv: list[str]) -> int:
+    return launch("pretrain", argv)
+
+
+def execute(config: dict[str, Any], run: "Run") -> None:
+    # Imported here, so that --help does not wait for Lightning and timm.
+    from ksse.arrays import whole_number
+    from ksse.data.network import save_backbone
+    from ksse.modules.pretraining.encoder import Encoder
+    from ksse.runs.pretraining.corpus import read_corpus
+    from ksse.runs.pretraining.measurement import estimates_table, measure
+    from ksse.runs.pretraining.training import train
+    from ksse.runs.tables import results_table
+
+    seed = whole_number(config["seed"], "seed", minimum=0)
+    built = {name: build({"_target_": kind, **config[name]}) for name, kind in _SECTIONS.items()}
+    source, backbone = build(config["data"]), build(config["backbone"])
+    compute, saved = built["compute"], config["checkpoint_path"]
+    if compute.processes() > 1 and run.in_sweep:
+        raise InputError("a sweep runs each job on one device; set compute.devices=1")
+    encoder = Encoder.load(saved) if saved else None
+    corpus = read_corpus(source, run, config["cache_dir"], seed, **config["validation"])
+    cost = None
+    if encoder is None:
+        backbone = _fitted(backbone, corpus.small_side, seed)
+        encoder = Encoder(backbone, built["projector"], built["augmentation"])
+        cost = train(run, encoder, corpus, built["training"], built["monitor"], compute, seed)
+    if not run.is_writer:
+        return
+    save_backbone(run.path / "backbone.pt", encoder.network, encoder.backbone)
+    encoder.to("cuda" if compute.on_gpu else "cpu")
+    with run.timed("measurement"):
+        results = measure(encoder, corpus, built["probe"], seed)
+    figures = results["estimates"].items()
+    run.log({f"estimates/{name}": value for name, value in figures if isinstance(value, float)})
+    run.write_results(results | {"training": cost})
+    if not run.in_sweep:
+        print(estimates_table(results))
+        print(results_table(results) if results["methods"] else "\n".join(corpus.notes))
+        print(f"Use it with: ksse backbone=pretrained backbone.weights_path={run.path}/backbone.pt")
+
+
+def _fitted(backbone: "Backbone", small_side: int | None, seed: int) -> "Backbone":
+    """Settle what the config leaves to the data."""
+    published = backbone.pretrained and backbone.weights_path is None
+    size = backbone.size or (None if published else small_side)
+    small_stem = backbone.small_stem
+    if small_stem == "auto":
+        is_small = size is not None and size <= _SMALL_STEM_SIZE
+        small_stem = is_small and not published and "resnet" in backbone.name
+    return replace(backbone, size=size, small_stem=small_stem, seed=seed)
