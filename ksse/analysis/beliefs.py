@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numba import njit
 
 from ksse.analysis.weights import checked_values, ising_weights
 from ksse.arrays import as_tensor, positive_number, whole_number
 from ksse.errors import InputError
 from ksse.graph import Graph
+from ksse.solver.threads import run_in_pieces
 
 
 @dataclass(frozen=True)
@@ -48,14 +50,17 @@ def belief_propagation(
     reverse = slots.T.tocsr().data
     magnetisation = np.array(first, dtype=np.float64, order="C").reshape(-1, graph.size)
     sweeps = np.empty(len(magnetisation), dtype=np.int64)
-    for run, row in enumerate(magnetisation):
-        incoming = slot_weights * row[slots.indices]
-        sweeps[run] = _sweep(
-            slots.indptr, reverse, slot_weights, np.tanh(fields), incoming, row, tol, max_sweeps
-        )
-    sweeps = sweeps.reshape(first.shape[:-1])
+    model = slots.indptr, reverse, slot_weights, np.tanh(fields)
+
+    def descend(thread: int, runs: slice) -> None:
+        for run in range(len(sweeps))[runs]:
+            incoming = slot_weights * magnetisation[run][slots.indices]
+            sweeps[run] = _sweep(*model, incoming, magnetisation[run], tol, max_sweeps)
+
+    run_in_pieces(descend, len(sweeps), torch.get_num_threads())
+    taken = sweeps.reshape(first.shape[:-1])
     return Beliefs(
-        magnetisation.reshape(first.shape), sweeps <= max_sweeps, np.minimum(sweeps, max_sweeps)
+        magnetisation.reshape(first.shape), taken <= max_sweeps, np.minimum(taken, max_sweeps)
     )
 
 

@@ -1,5 +1,6 @@
 """A graph's and its channels' analysis gathered as plain values, for files and reports."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -82,8 +83,13 @@ def trapping_summary(
     }
 
 
-def channel_summary(graph: Graph, weights: ChannelWeights, index: int, seed: int) -> dict[str, Any]:
-    """The Dobrushin number at the crossing, and the Bethe minimum just above it."""
+def channel_summary(
+    graph: Graph, weights: ChannelWeights, index: int, seed: int, ray: Iterable[float] = ()
+) -> dict[str, Any]:
+    """The Dobrushin number at the crossing, and the Bethe minimum m just above it.
+
+    The free energy is also given at each multiple of m in `ray` that is still a magnetisation.
+    """
     summary: dict[str, Any] = {
         "channel": weights.channels[index],
         "beta": float(weights.beta[index]),
@@ -97,12 +103,17 @@ def channel_summary(graph: Graph, weights: ChannelWeights, index: int, seed: int
     if not beliefs.converged or np.abs(m).max() >= 1:
         return summary | {"minimum": None}
     domain = star_domain(graph, colder, m, seed=seed)
-    gain = bethe_free_energy(graph, colder, m) - bethe_free_energy(graph, colder)
+    at_zero = bethe_free_energy(graph, colder)
+
+    def gain(scale: float) -> float:
+        return (bethe_free_energy(graph, colder, scale * m) - at_zero) / graph.size
+
     minimum = {
         "magnetisation": float(np.sqrt(np.mean(m * m))),
-        "free_energy_gain": gain / graph.size,
+        "free_energy_gain": gain(1),
         "curvature": domain.curvature,
         "third_derivative": domain.third_derivative,
         "star_radius": domain.radius,
+        "ray": [[float(scale), gain(scale)] for scale in ray if scale * np.abs(m).max() < 1],
     }
     return summary | {"minimum": minimum}

@@ -1,0 +1,195 @@
+"""What the audit measures for one seed. Each piece is a stage, so a kill loses little."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from ksse.affinity import PaperAffinity
+from ksse.analysis import (
+    ChannelWeights,
+    Surgery,
+    dobrushin_number,
+    girth,
+    loop_error_by_length,
+    tanner_graph,
+)
+from ksse.analysis.weights import varying_channels
+from ksse.data import FeatureSets, Split
+from ksse.estimators.baselines import LinearProbe, WeightedKNN
+from ksse.estimators.classifier import KSSEClassifier
+from ksse.graph import qc_graph
+from ksse.runs.audit.design import Cell, Grid
+from ksse.runs.audit.leaks import OneGraph, hits_in_balanced_blocks, short_shifts
+from ksse.runs.run import Run, Stored
+from ksse.solver import Status, solve_channels
+from ksse.solver.fft import FFTSolver
+
+PAPER_SIZE = 45_000
+CLIP = 0.25  # a clip so tight that most couplings sit on it
+LONGEST_CYCLE = 5
+SAMPLED_CHANNELS = 4
+_SHORT_SHIFT_ROUNDS = 12  # such a graph has almost no gap, and its accuracy settles long before
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Trial:
+    """`hits` are whether each test row was classified correctly."""
+
+    sets: FeatureSets
+    grid: Grid
+    fft: FFTSolver
+    surgery: Surgery
+    seed: int
+    device: str
+    backend: str
+
+    def measure(self, run: Run) -> dict[str, Stored]:
+        grid = self.grid
+        pieces: dict[str, Callable[[], Stored]] = {
+            "default": self._default_protocol,
+            **{cell.name: partial(self._cell, cell) for cell in grid.cells},
+            "surgery": self._surgery,
+            "girth": self._girth,
+            "exact": partial(self._one_graph_run, "exact", sorted_by_class=False),
+            "fft": partial(self._one_graph_run, "fft", sorted_by_class=False),
+            "sorted": partial(self._one_graph_run, "exact", sorted_by_class=True),
+            "sorted_short": partial(self._one_graph_run, "short", sorted_by_class=True),
+            "sorted_fft": partial(self._one_graph_run, "fft", sorted_by_class=True),
+        }
+        measured = {}
+        for name, compute in pieces.items():
+            log.info("Seed %d: %s", self.seed, name)
+            with _quiet():
+                measured[name] = run.stage(f"seed-{self.seed}.{name}", compute)
+        return measured
+
+    def _ksse(self, mode: str = "transductive", **settings: Any) -> KSSEClassifier:
+        return KSSEClassifier(
+            mode, backend=self.backend, device=self.device, random_state=self.seed, **settings
+        )
+
+    def _paper_ksse(self, cell: Cell, **settings: Any) -> KSSEClassifier:
+        classifier = self._ksse(
+            protocol="paper",
+            column_weight=cell.column_weight,
+            graph_size=cell.nodes_per_class * len(self.sets.train.labels.unique()),
+            thawed_per_class=cell.thawed_per_class,
+            **settings,
+        )
+        return classifier.fit(self.sets.train.features, self.sets.train.labels)
+
+    def _tuned(self, estimator: Any, rows: Any = slice(None), **options: Any) -> Any:
+        train, val = self.sets.train, self.sets.val
+        return estimator.fit(
+            train.features[rows], train.labels[rows], val.features, val.labels, **options
+        )
+
+    def _baselines(self, rows: Any = slice(None)) -> Stored:
+        settings: dict[str, Any] = {"device": self.device, "random_state": self.seed}
+        return {
+            name: _hits(self._tuned(kind(**settings), rows), self.sets.test)
+            for name, kind in (("probe", LinearProbe), ("knn", WeightedKNN))
+        }
+
+    def _default_protocol(self) -> Stored:
+        transductive, test = self._tuned(self._ksse()), self.sets.test
+        return {
+            "hits": _hits(transductive, test),
+            "inductive": _hits(self._tuned(self._ksse("inductive"), share=transductive), test),
+            "balanced": hits_in_balanced_blocks(transductive, test, self.seed),
+            **self._baselines(),
+        }
+
+    def _cell(self, cell: Cell) -> Stored:
+        classifier, test = self._paper_ksse(cell), self.sets.test
+        blocks = classifier.predict_blocks(test.features)
+        predicted = classifier.classes_[blocks.probabilities.argmax(axis=1)]
+        measured = {
+            "hits": torch.from_numpy(predicted) == test.labels,
+            "validation": _hits(classifier, self.sets.val).double().mean().item(),
+        }
+        if cell in (self.grid.best, self.grid.smallest):
+            measured |= self._baselines(classifier.training_rows_)
+        if cell == self.grid.best:
+            measured |= self._physics(classifier) | blocks.summary()
+        return measured
+
+    def _physics(self, classifier: KSSEClassifier) -> Stored:
+        graph, features = classifier.graph_, classifier.node_features_
+        channels = varying_channels(features, self.seed)[:SAMPLED_CHANNELS]
+        weights = ChannelWeights.at_crossing(features, graph, channels=channels)
+        clipped = ChannelWeights.at_crossing(features, graph, PaperAffinity(CLIP), channels)
+        terms = loop_error_by_length(graph, weights, LONGEST_CYCLE, seed=self.seed)
+        beta = classifier.solution_.beta[classifier.solution_.converged]
+
+        def least_dobrushin(chosen: ChannelWeights) -> float:
+            indices = range(len(chosen.channels))
+            return min(dobrushin_number(graph, chosen.on_edges(graph, k)) for k in indices)
+
+        return {
+            "size": graph.size,
+            "tanner_girth": girth(tanner_graph(graph)),
+            "beta_spread": float(beta.std(correction=0) / beta.mean()),
+            "dobrushin": least_dobrushin(weights),
+            "dobrushin_clipped": least_dobrushin(clipped),
+            "loop_error": float(np.abs(sum(terms.values())).max()),
+        }
+
+    def _surgery(self) -> Stored:
+        classifier = self._paper_ksse(self.grid.sparsest, graph_transform=self.surgery)
+        moves = classifier.summary()["graph_transform"]["moves"]
+        return {"hits": _hits(classifier, self.sets.test), "moves": moves}
+
+    def _girth(self) -> Stored:
+        graph = qc_graph(PAPER_SIZE, self.grid.best.column_weight, self.seed)
+        return {"tanner": girth(tanner_graph(graph)), "interaction": girth(graph)}
+
+    @cached_property
+    def _one_graph(self) -> OneGraph:
+        return OneGraph.of(self.sets, self.seed, self.device)
+
+    def _one_graph_run(self, kind: str, sorted_by_class: bool) -> Stored:
+        size = len(self._one_graph.labels)
+        weight = min(self.grid.best.column_weight, (size - 1) // 2)
+        graph = short_shifts(size, weight) if kind == "short" else qc_graph(size, weight, self.seed)
+        exact = partial(solve_channels, backend=self.backend, seed=self.seed)
+        solvers: dict[str, Any] = {
+            "exact": exact,
+            "short": partial(exact, max_rounds=_SHORT_SHIFT_ROUNDS, strict=False),
+            "fft": self.fft,
+        }
+        hits, solution = self._one_graph.classify(
+            graph, solvers[kind], sorted_by_class=sorted_by_class
+        )
+        varying = torch.tensor([status != Status.CONSTANT for status in solution.status])
+        residual, eigenvalue = solution.residual[varying], solution.eigenvalue[varying]
+        return {
+            "hits": hits,
+            "converged": solution.status.count(Status.CONVERGED) / len(residual),
+            "residual": float(residual.median()),
+            # ||L v - lambda v|| forgives a wrong beta, so it is the kinder of the two.
+            "eigenpair_residual": float((residual**2 - eigenvalue**2).clamp_min(0).sqrt().median()),
+        }
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hundreds of solves would each report progress, and the FFT solver what the table says."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+def _hits(estimator: Any, split: Split) -> torch.Tensor:
+    return torch.from_numpy(estimator.predict(split.features)) == split.labels
