@@ -166,7 +166,7 @@ class KSSEClassifier(FeatureClassifier):
         return dict(self.summary_)
 
     def eigenvalue_curves(self) -> dict[str, list[Any]]:
-        return self.solution_.eigenvalue_curves(self.backend)
+        return self.solution_.eigenvalue_curves(resolve_backend(self.backend))
 
     @property
     def graph_(self) -> Graph:
@@ -268,8 +268,9 @@ class KSSEClassifier(FeatureClassifier):
 
     def _solve_block(self, queries: torch.Tensor, nodes: torch.Tensor) -> dict[str, Any]:
         guess = self.neighbourhood_.embed(queries, self.backend)
+        solve = partial(self._solve, backend=resolve_backend(self.backend, self.tol))  # logged once
         embedding, record = self.solution_.solve_block(
-            queries, nodes, guess, self._solve, self.reuse_beta
+            queries, nodes, guess, solve, self.reuse_beta
         )
         probabilities = self.head_.probabilities([embedding], len(embedding))
         return {"probabilities": torch.from_numpy(probabilities), **record}

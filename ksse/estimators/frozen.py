@@ -135,7 +135,7 @@ class FrozenSolution:
         eigenvalues = torch.zeros_like(betas)
         if count:
             columns = self.features[:, channels.repeat_interleave(len(_CURVE_BETAS))]
-            options = {"affinity": self.affinity, "backend": backend, "tol": 1e-2, "strict": False}
+            options = {"affinity": self.affinity, "backend": backend, "tol": 3e-3, "strict": False}
             eigenvalues = lowest_eigenvalue(columns, self.graph, betas.flatten(), **options)
         return {
             "channels": channels.tolist(),

@@ -19,6 +19,7 @@ Encoder = Callable[[LabelledRows], Iterable[torch.Tensor]]
 
 _HALF_DECADES = range(-6, 13)  # penalties from 1e-3 to 1e6
 _PATH_TOLERANCE = 1e-4
+_LEAST_GAIN = 1e-3  # in held-out loss, for another penalty to count as better
 _UNTUNED_PENALTY = 1.0  # when every class has one row, nothing can be held out
 
 
@@ -99,7 +100,7 @@ def choose_penalty(
             break
         for step, parameters in _path(problem, steps, best_parameters):
             loss = _held_out_loss(parameters, rows, labels)
-            if loss < best_loss - 1e-4:
+            if loss < best_loss - _LEAST_GAIN:
                 best_loss, best, best_parameters = loss, step, parameters
             elif abs(step - best) >= 2:
                 break
@@ -109,9 +110,12 @@ def choose_penalty(
 def _path(
     problem: LogisticProblem, steps: range, start: torch.Tensor | None
 ) -> Iterator[tuple[int, torch.Tensor]]:
+    previous = start
     for step in steps:
-        start = problem.solve(10 ** (step / 2), start, _PATH_TOLERANCE)
-        yield step, start
+        found = problem.solve(10 ** (step / 2), start, _PATH_TOLERANCE)
+        yield step, found
+        # The path is nearly straight in log penalty, so going on along it halves the work.
+        start, previous = found if previous is None else 2 * found - previous, found
 
 
 def _held_out_loss(parameters: torch.Tensor, rows: torch.Tensor, labels: torch.Tensor) -> float:

@@ -1,0 +1,1 @@
+"""Reports on a run or a sweep: rankings, tables, figures and one HTML page."""

@@ -1,0 +1,231 @@
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+
+import ksse
+from ksse import InputError, KSSEClassifier
+from ksse.estimators.adamw import AdamWRecipe
+from ksse.estimators.layout import plan_shape
+from tests import truth
+from tests.estimators.samples import blobs
+
+TRAIN, QUERIES = blobs(50, channels=6), blobs(15, channels=6, seed=1)[0]
+SMALL = {"graph_size": 120, "column_weight": 20, "thawed_per_class": 6}
+
+
+class RecordingSolver:
+    def __init__(self):
+        self.calls = []
+
+    def __call__(self, features, graph, **options):
+        solution = ksse.solve_channels(features, graph, **options)
+        self.calls.append((features.clone(), solution))
+        return solution
+
+
+def dense_embedding(x, graph):
+    edges = graph.edges().numpy()
+    coupling = truth.couplings(x, edges)
+    beta = truth.first_crossing(edges, coupling, graph.size)
+    matrix, scale = truth.laplacian(edges, coupling, beta, graph.size)
+    return graph.size**0.5 * scale * np.linalg.eigh(matrix.toarray())[1][:, 0]
+
+
+def head_probabilities(model, embedding):
+    return model.head_.probabilities([torch.tensor(embedding)], len(embedding))
+
+
+def test_a_block_is_the_exact_solution_with_queries_on_the_thawed_nodes():
+    solver, queries = RecordingSolver(), QUERIES[:17]
+    model = KSSEClassifier(solver=solver, **SMALL).fit(*TRAIN)
+    found = model.predict_proba(queries)
+
+    (fitted, _), (block, _) = solver.calls
+    X = TRAIN[0].astype(np.float64)
+    nodes = [
+        np.abs(block.numpy() - row).sum(1).argmin() for row in (queries - X.mean(0)) / X.std(0)
+    ]
+    changed = (block != fitted).any(1).numpy()
+    assert set(np.flatnonzero(changed)) == set(nodes) <= set(model.solution_.thawed.tolist())
+    exact = np.stack([dense_embedding(x, model.graph_) for x in block.numpy().T], axis=1)
+    exact *= np.sign((exact * model.solution_.embedding.numpy())[~changed].sum(0))
+    np.testing.assert_allclose(found, head_probabilities(model, exact[nodes]), atol=2e-3)
+
+
+def test_inductive_embedding_is_the_querys_row_of_the_bethe_hessian():
+    model = KSSEClassifier("inductive", **SMALL).fit(*TRAIN)
+    near, X = model.neighbourhood_, TRAIN[0].astype(np.float64)
+    assert len(near.features) == 2 * SMALL["column_weight"]
+    distance = np.abs(((QUERIES - X.mean(0)) / X.std(0))[:, None] - near.features.numpy())
+    coupling = (truth.paper_similarity(distance) - near.mean.numpy()) / near.std.numpy()
+    t = near.beta.numpy() * coupling
+    y = (np.sinh(2 * t) / 2 * near.embedding.numpy()).sum(1) / (1 + (np.sinh(t) ** 2).sum(1))
+    np.testing.assert_allclose(
+        model.predict_proba(QUERIES), head_probabilities(model, y), atol=1e-4
+    )
+
+
+def test_a_blocks_signs_are_aligned_with_the_fit():
+    def contrary(features, graph, **options):
+        solution = ksse.solve_channels(features, graph, **options)
+        signs = torch.tensor([-1, 1, -1, -1, 1, 1]) if "start" in options else 1
+        return dataclasses.replace(solution, embedding=solution.embedding * signs)
+
+    expected = KSSEClassifier(**SMALL).fit(*TRAIN).predict_proba(QUERIES)
+    found = KSSEClassifier(solver=contrary, **SMALL).fit(*TRAIN).predict_proba(QUERIES)
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_finished_blocks_are_skipped_and_give_the_same_bits():
+    solver, finished = RecordingSolver(), {}
+    model = KSSEClassifier(solver=solver, **SMALL).fit(*TRAIN)
+    whole = model.predict_blocks(QUERIES, finished)
+    assert list(finished) == [0, 1, 2] and len(solver.calls) == 4
+    resumed = model.predict_blocks(QUERIES, {0: finished[0], 2: finished[2]})
+    assert len(solver.calls) == 5
+    np.testing.assert_array_equal(resumed.probabilities, whole.probabilities)
+    assert resumed.summary() == whole.summary()
+    stale = model.predict_blocks(QUERIES + 1, finished)
+    np.testing.assert_array_equal(stale.probabilities, model.predict_proba(QUERIES + 1))
+
+
+def test_reused_beta_is_kept_and_its_drift_is_the_true_one():
+    solver = RecordingSolver()
+    exact = KSSEClassifier().fit(*TRAIN).predict_blocks(QUERIES).blocks[0]
+    model = KSSEClassifier(reuse_beta=True, solver=solver).fit(*TRAIN)
+    reused = model.predict_blocks(QUERIES).blocks[0]
+    np.testing.assert_array_equal(solver.calls[1][1].beta, model.solution_.beta)
+    assert exact["beta_drift"].max() > 3e-3
+    np.testing.assert_allclose(reused["beta_drift"], exact["beta_drift"], rtol=0.1, atol=3e-4)
+
+
+def test_modes_share_one_solve_without_changing_the_result():
+    solver = RecordingSolver()
+    first = KSSEClassifier(solver=solver, **SMALL).fit(*TRAIN)
+    second = KSSEClassifier("inductive", solver=solver, **SMALL)
+    shared = second.fit(*TRAIN, share=first).predict_proba(QUERIES)
+    assert len(solver.calls) == 1
+    np.testing.assert_array_equal(shared, second.fit(*TRAIN).predict_proba(QUERIES))
+    with pytest.raises(InputError, match="same data"):
+        second.fit(TRAIN[0], TRAIN[1][::-1], share=first)
+    with pytest.raises(InputError, match="same settings"):
+        second.set_params(affinity=ksse.GaussianAffinity()).fit(*TRAIN, share=first)
+
+
+def test_default_protocol_learns_from_rows_that_are_not_on_the_graph():
+    model = KSSEClassifier(**SMALL).fit(*TRAIN)
+    np.testing.assert_array_equal(model.training_rows_, np.arange(200))
+    X, y = blobs(500, channels=6)
+    X_test, y_test = blobs(100, channels=6, seed=1)
+    tiny = {"graph_size": 60, "column_weight": 29, "mode": "inductive"}
+    X, X_test = (np.c_[A, blobs(len(A), 1, 100, seed=len(A))[0]] for A in (X, X_test))
+    every_row = KSSEClassifier(**tiny).fit(X, y).score(X_test, y_test)
+    assert every_row > KSSEClassifier(**tiny).fit(X[::34], y[::34]).score(X_test, y_test) + 0.1
+
+
+def test_paper_protocol_uses_raw_frozen_rows_and_adamw():
+    X, y = TRAIN
+    model = KSSEClassifier(protocol="paper", **SMALL)
+    rows = model.training_rows(X, y)
+    solution = model.fit(X, y).solution_
+    np.testing.assert_array_equal(rows, model.training_rows_)
+    assert np.bincount(y[rows]).tolist() == [24] * 4
+    frozen = np.delete(np.arange(120), solution.thawed)
+    nodes = [frozen[(solution.features[frozen].numpy() == x).all(1)].item() for x in X[rows]]
+
+    layer = torch.nn.Linear(6, 4)
+    for parameter in layer.parameters():
+        parameter.data.zero_()
+    optimizer = torch.optim.AdamW(layer.parameters(), lr=1e-3, weight_decay=1e-5)
+    for _ in range(10):  # 96 rows make one batch an epoch
+        optimizer.zero_grad()
+        logits = layer(solution.embedding[nodes])
+        torch.nn.functional.cross_entropy(logits, torch.tensor(y[rows])).backward()
+        optimizer.step()
+    np.testing.assert_allclose(model.head_.parameters[:, :-1], layer.weight.data, atol=1e-5)
+
+
+def test_family_transform_and_affinity_reach_the_solver():
+    seen = {}
+
+    def family(size, column_weight, seed):
+        seen["asked"] = size, column_weight, seed
+        return ksse.qc_graph(size, column_weight, seed)
+
+    def transform(graph, features, affinity):
+        seen["features"], seen["graph"] = features, ksse.qc_graph(graph.size, 25, seed=8)
+        return ksse.Graph.from_edges(seen["graph"].edges(), graph.size)
+
+    affinity = ksse.GaussianAffinity(2.0)
+    settings = {"graph": family, "graph_transform": transform, "affinity": affinity}
+    model = KSSEClassifier(random_state=5, **settings, **SMALL).fit(*TRAIN)
+    assert seen["asked"] == (120, 20, 5)
+    expected = ksse.solve_channels(seen["features"], seen["graph"], affinity=affinity)
+    np.testing.assert_allclose(model.solution_.beta, expected.beta, rtol=1e-3)
+
+
+def test_default_protocol_solves_standardised_channels():
+    X, y = blobs(100, channels=3)
+    solution = KSSEClassifier().fit(X * [1000, 1, 0.001], y).solution_
+    frozen = np.delete(solution.features.numpy(), solution.thawed, axis=0)
+    np.testing.assert_allclose(
+        np.sort(frozen, 0), np.sort((X - X.mean(0)) / X.std(0), 0), atol=1e-5
+    )
+
+
+def test_eigenvalue_curves_match_dense_eigenvalues():
+    model = KSSEClassifier(**SMALL).fit(*TRAIN)
+    curves, edges = model.eigenvalue_curves(), model.graph_.edges().numpy()
+    assert sorted(curves["channels"]) == list(range(6))
+    coupling = truth.couplings(model.node_features_[:, curves["channels"][2]], edges)
+    expected = [truth.lowest_eigenvalue(edges, coupling, beta, 120) for beta in curves["beta"][2]]
+    np.testing.assert_allclose(curves["eigenvalue"][2], expected, atol=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("given", "frozen", "thawed"),
+    [
+        ((50, 10, None, None), 400, 100),
+        ((4_000, 100, None, None), 4_000, 1_000),
+        ((4_000, 100, None, 5), 4_000, 500),
+        ((1_281_167, 1_000, None, None), 36_000, 9_000),
+        ((1_281_167, 1_000, 45_000, 5), 40_000, 5_000),
+    ],
+)
+def test_graph_is_fitted_to_the_data(given, frozen, thawed):
+    assert dataclasses.astuple(plan_shape(*given)) == (frozen, thawed)
+
+
+TWO_RINGS = ksse.Graph.from_edges([(i, (i + 2) % 40) for i in range(40)], 40)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"graph": TWO_RINGS}, r"disconnected \(2 components\)"),
+        ({"graph_size": 40, "column_weight": 9, "graph_transform": lambda *_: TWO_RINGS}, "discon"),
+        ({"graph": TWO_RINGS, "graph_size": 50}, "40 nodes, but graph_size is 50"),
+        ({"graph": TWO_RINGS, "column_weight": 5}, "its own column weight"),
+        ({"graph": "graph.txt"}, "must be a ksse.Graph"),
+        ({"graph": lambda **_: None}, "expected a ksse.Graph"),
+        ({"graph_size": 50, "column_weight": 48}, "needs at least 97 nodes"),
+        ({"graph_size": 100, "thawed_per_class": 25}, "cannot hold 100 thawed"),
+        ({"graph_size": 10**12}, "past the limit"),
+        ({"thawed_per_class": 0}, "thawed_per_class must be"),
+        ({"mode": "inductve"}, "mode must be"),
+        ({"protocol": "ours"}, "protocol must be"),
+        ({"affinity": "gaussian"}, "affinity must be"),
+        ({"penalty": -1}, "penalty must be"),
+        ({"penalty": 1, "recipe": AdamWRecipe()}, "takes no penalty"),
+        ({"backend": "gpu"}, "backend must be"),
+        ({"device": "cuda:99"}, "not available"),
+        ({"random_state": -1}, "random_state must be"),
+    ],
+)
+def test_impossible_settings_are_refused_before_any_solve(settings, message):
+    solver = RecordingSolver()
+    with pytest.raises(InputError, match=message):
+        KSSEClassifier(solver=solver, **settings).fit(*TRAIN)
+    assert not solver.calls
