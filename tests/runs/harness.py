@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 ROOT = Path(__file__).resolve().parents[2]
-PATIENCE = 600
+PATIENCE = 300
 HEAD = "+methods.own._target_=tests.runs.outside.Head"
 
 _context = multiprocessing.get_context("forkserver")
@@ -44,7 +44,7 @@ class Outcome:
 
 class Command:
     def __init__(self, arguments, cwd, env=None, fault=None):
-        """`fault` is (n, signal or "full disk"): it strikes during the n-th durable write."""
+        """`fault` is (a write's number or a file's name, a signal or "full disk")."""
         self._output = Path(cwd) / f".output-{time.monotonic_ns()}"
         environment = os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})
         self.process = _context.Process(
@@ -74,20 +74,25 @@ def _main(arguments, cwd, environment, output, fault):
 
 
 def _arrange(point, kind):
-    real, writes, command = os.fsync, multiprocessing.Value("i", 0, lock=False), os.getpid()
+    """Every stored file is renamed into place, so that is where to count and to strike."""
+    real, command = Path.replace, os.getpid()
+    # Shared, because a sweep's jobs run in a child process.
+    writes, struck = (multiprocessing.Value("i", 0, lock=False) for _ in range(2))
 
-    def fsync(descriptor):
+    def replace(scratch, target):
         writes.value += 1
         if kind == "count":
             Path("writes").write_text(str(writes.value))
-        elif kind == "full disk" and writes.value >= point:
+        due = not struck.value and (writes.value == point or Path(target).match(str(point)))
+        struck.value |= due
+        if kind == "full disk" and struck.value:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        elif writes.value == point:
+        if due:
             os.kill(command, kind)
             time.sleep(PATIENCE)
-        real(descriptor)
+        return real(scratch, target)
 
-    os.fsync = fsync
+    Path.replace = replace
 
 
 def wait_until(condition):

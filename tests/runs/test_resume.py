@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from ksse.runs.directory import RunDirectory
 from tests.runs.harness import HEAD, ROOT, assert_same_predictions, read_json, wait_until
@@ -52,13 +53,9 @@ def test_a_stopped_and_moved_run_ends_as_if_never_stopped(ksse, tiny, reference,
 
 
 def test_solved_blocks_are_read_back_and_not_solved_again(ksse, tiny, reference, tmp_path):
-    import torch
-
     run = tmp_path / "run"
-    ksse(*tiny, "hydra.run.dir=run", fault=(reference[2] // 2, signal.SIGKILL))
-    while not (block := run / "stages/ksse.test.block-0.pt").exists():
-        assert ksse("resume", run, fault=(6, signal.SIGKILL)).code == -signal.SIGKILL
-    assert not (run / "stages/ksse.test.pt").exists()
+    ksse(*tiny, "hydra.run.dir=run", fault=("ksse.test.block-1.pt", signal.SIGKILL))
+    block = run / "stages/ksse.test.block-0.pt"
     # Poison the block: only a run that trusts its checkpoint can be affected.
     stored = torch.load(block)
     stored["value"]["probabilities"] = stored["value"]["probabilities"].roll(1, 1)
@@ -88,7 +85,7 @@ def test_changed_data_is_refused_and_moved_data_is_followed(
     ksse, tiny, reference, make_features, tmp_path
 ):
     make_features(tmp_path / "mine.npz")
-    ksse(*tiny, "data.path=mine.npz", "hydra.run.dir=run", fault=(15, signal.SIGKILL))
+    ksse(*tiny, "data.path=mine.npz", "hydra.run.dir=run", fault=("ksse.val.pt", signal.SIGKILL))
     (tmp_path / "mine.npz").rename(tmp_path / "moved.npz")
     make_features(tmp_path / "mine.npz", seed=1)
     ksse("resume", "run").refused("data have changed")
@@ -98,7 +95,7 @@ def test_changed_data_is_refused_and_moved_data_is_followed(
 
 
 def test_an_edited_config_is_refused(ksse, tiny, tmp_path):
-    ksse(*tiny, "hydra.run.dir=run", fault=(15, signal.SIGKILL))
+    ksse(*tiny, "hydra.run.dir=run", fault=("ksse.val.pt", signal.SIGKILL))
     config = tmp_path / "run/config.yaml"
     config.write_text(config.read_text().replace("thawed_per_class: 5", "thawed_per_class: 6"))
     ksse("resume", "run").refused("was edited")
@@ -128,7 +125,7 @@ def test_a_live_run_cannot_be_resumed(ksse, start, tiny, tmp_path):
 
 
 def test_a_script_that_slurm_requeues_resumes(ksse, tiny, reference, tmp_path):
-    ksse(*tiny, "hydra.run.dir=run", fault=(25, signal.SIGTERM))
+    ksse(*tiny, "hydra.run.dir=run", fault=("ksse.val.pt", signal.SIGTERM))
     requeued = {"SLURM_RESTART_COUNT": "1"}
     ksse(*tiny, "seed=1", "hydra.run.dir=run", env=requeued).refused("already holds a run")
     assert "Fitting ksse\n" not in ksse(*tiny, "hydra.run.dir=run", env=requeued).succeeded().err

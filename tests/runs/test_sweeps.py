@@ -74,7 +74,12 @@ def test_failed_jobs_stop_no_other_and_keep_their_own_causes(ksse, tiny, tmp_pat
 
 @pytest.mark.parametrize(
     ("kind", "write"),
-    [(signal.SIGKILL, 3), (signal.SIGKILL, 75), (signal.SIGTERM, 30), (signal.SIGINT, 70)],
+    [
+        (signal.SIGKILL, "1/run.json"),  # while the jobs' folders are being made
+        (signal.SIGKILL, "shared/linear_probe.val-*"),
+        (signal.SIGTERM, "1/stages/ksse.test.block-1.pt"),
+        (signal.SIGINT, "1/model.pt"),
+    ],
 )
 def test_a_stopped_sweep_resumes_after_a_move(ksse, tiny, reference, tmp_path, kind, write):
     grid = ["seed=1,0,2", "test=true", "hydra.sweep.dir=sweep"]
@@ -85,7 +90,7 @@ def test_a_stopped_sweep_resumes_after_a_move(ksse, tiny, reference, tmp_path, k
     assert states(moved) == ["finished"] * 3
     assert_same_predictions(moved / "1", reference[0])
     attempts = [len(job.record["attempts"]) for job in open_runs(moved).jobs]
-    assert sum(attempts) == (3 if write == 3 else 4)
+    assert sum(attempts) == (3 if write == "1/run.json" else 4)
 
 
 def test_a_dead_jobs_lock_blocks_nobody(ksse, start, tiny, tmp_path):
@@ -143,7 +148,7 @@ def test_submitit_requeues_a_preempted_job(start, tiny, tmp_path):
 
 
 def test_a_slurm_sweep_is_planned_and_can_be_resumed_here(ksse, tiny, tmp_path):
-    ksse("-m", *tiny, "hydra/launcher=slurm", "hydra.sweep.dir=sweep", fault=(2, signal.SIGKILL))
+    ksse("-m", *tiny, "hydra/launcher=slurm", "hydra.sweep.dir=sweep", fault=("0/run.json", signal.SIGKILL))
     launcher = open_runs(tmp_path / "sweep").launcher
     assert (launcher["gpus_per_node"], launcher["tasks_per_node"]) == (1, 1)
     assert str(tmp_path) not in launcher["submitit_folder"]
@@ -154,7 +159,7 @@ def test_a_slurm_sweep_is_planned_and_can_be_resumed_here(ksse, tiny, tmp_path):
     ("name", "shape"), [("imagenet_paper", [4, 3, 3]), ("cifar100_grid", [2, 2, 2, 3])]
 )
 def test_the_shipped_grids(ksse, tmp_path, name, shape):
-    plan_only = {"fault": (2, signal.SIGKILL)}
+    plan_only = {"fault": ("0/run.json", signal.SIGKILL)}
     ksse(f"experiment={name}", "data.path=images", "hydra.sweep.dir=sweep", **plan_only)
     sweep = open_runs(tmp_path / "sweep")
     assert [len(values) for values in sweep.axes.values()] == shape

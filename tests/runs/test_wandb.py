@@ -85,8 +85,8 @@ def test_a_sweep_gives_one_complete_run_a_job(ksse, tiny, offline, tmp_path):
         assert not path.is_file() or KEY.encode() not in path.read_bytes(), path
 
 
-def test_a_killed_run_keeps_its_id_and_its_points(ksse, tiny, offline, reference, tmp_path):
-    fault = (reference[2] * 3 // 4, signal.SIGKILL)
+def test_a_killed_run_keeps_its_id_and_its_points(ksse, tiny, offline, tmp_path):
+    fault = ("model.pt", signal.SIGKILL)
     ksse(*tiny, "logger=wandb", "hydra.run.dir=run", env=offline, fault=fault)
     run = shutil.move(tmp_path / "run", tmp_path / "moved")
     (first,) = run.glob("wandb/offline-run-*")
