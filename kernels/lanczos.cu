@@ -256,7 +256,27 @@ struct Tridiagonal {
     }
 };
 
-// All three kernels start with the graph, a zeroed queue of `count` tasks, `slot_size` floats of
+// The inductive formula, a thread for each value of `queries`. `neighbours` and `known` hold x and y
+// of the `degree` nodes that every query joins, and `constants` a row each of mean, gain and limit.
+extern "C" __global__ void __launch_bounds__(MAX_THREADS)
+extend(const float* queries, long long count, int channels, const float* neighbours,
+       const float* known, int degree, const float* constants, float per_width, float* out) {
+    const long long index = (long long)blockIdx.x * blockDim.x + threadIdx.x;
+    if (index >= count) return;
+    const long long channel = index % channels;
+    const Coupling coupling{constants[channel], constants[channels + channel],
+                            constants[2LL * channels + channel], nullptr};
+    const float x = queries[index];
+    float pull = 0, stiffness = 1;
+    for (long long j = channel; j < (long long)degree * channels; j += channels) {
+        const Bond bond = any_bond(coupling.strength((x - neighbours[j]) * per_width));
+        pull += bond.weight * known[j];
+        stiffness += bond.square;
+    }
+    out[index] = pull / stiffness;
+}
+
+// The other kernels start with the graph, a zeroed queue of `count` tasks, `slot_size` floats of
 // scratch for each block (an even number), and (mean, gain, limit) for each task.
 
 // out[task] = the sums of u = (similarity - mean) * gain and u^2, over both directions of the edges.

@@ -68,7 +68,8 @@ def make_operator(
 
         return NumbaOperator(graph, affinity)
     if resolved == "cuda":
-        from ksse.solver.cuda_operator import CudaOperator, check_kernels
+        from ksse.solver.cuda_check import check_kernels
+        from ksse.solver.cuda_operator import CudaOperator
 
         check_kernels(affinity.formula, device)
         return CudaOperator(graph, affinity, device)

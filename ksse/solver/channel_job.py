@@ -8,10 +8,12 @@ import torch
 from ksse.graph import Graph
 from ksse.solver.driver import Search, Status
 from ksse.solver.mean_field import mean_field
-from ksse.solver.operator import Batch, Operator
+from ksse.solver.operator import SAFE_GAP, Batch, Operator
 
 STATISTICS = ("beta", "residual", "eigenvalue", "slope", "mean", "std")
 _TRANSPOSED_AT_ONCE = 1 << 17
+_FARTHEST_START = 3  # as a factor on the mean field's beta; far above, lambda_min flattens out
+_LEAST_RESEMBLANCE = 0.5  # the cosine between a trustworthy start and the mean field's vector
 _CODES = {status: code for code, status in enumerate(Status)}
 
 
@@ -46,8 +48,9 @@ class ChannelJob:
         guess = mean_field(values, low, high, self.operator.affinity)
         guess.at_nodes(out=iterate)
         beta, expected_gap = _expectations(guess.spectrum, graph)
-        self._use_given_start(columns, beta, iterate)
         extreme = np.abs((guess.similarity_range - mean) / std).max(axis=0)
+        del guess
+        self._use_given_start(columns, beta, iterate, expected_gap)
         search = Search(
             self.operator,
             Batch(values, mean, std, iterate, scale),
@@ -60,7 +63,8 @@ class ChannelJob:
         search.solve(np.flatnonzero(~empty), expected_gap, self.seed)
 
         status = search.status
-        status[empty | (blurred & (status == Status.CONVERGED))] = Status.ILL_CONDITIONED
+        unreliable = blurred | (self.fixed & (beta > search.ceiling))
+        status[empty | (unreliable & (status == Status.CONVERGED))] = Status.ILL_CONDITIONED
         status[constant] = Status.CONSTANT
         search.beta[empty] = 0
         _finish_vectors(values, iterate, scale, empty | ~np.isfinite(search.residual))
@@ -89,14 +93,23 @@ class ChannelJob:
         dtype = self.operator.dtype
         return rows.to(dtype), low.to(dtype), high.to(dtype), constant.cpu().numpy()
 
-    def _use_given_start(self, columns: slice, beta: np.ndarray, iterate: torch.Tensor) -> None:
+    def _use_given_start(
+        self, columns: slice, beta: np.ndarray, iterate: torch.Tensor, expected_gap: np.ndarray
+    ) -> None:
         """A channel that was constant in the earlier problem keeps the mean-field start."""
         if self.beta is not None:
-            np.copyto(beta, self.beta[columns], where=self.fixed | (self.beta[columns] > 0))
-        if self.embedding is not None:
-            earlier = _transposed(self.embedding[:, columns], iterate.device, iterate.dtype)
-            usable = earlier.amax(dim=1, keepdim=True) > earlier.amin(dim=1, keepdim=True)
-            torch.where(usable, earlier, iterate, out=iterate)
+            given = self.beta[columns]
+            near = given.clip(beta / _FARTHEST_START, beta * _FARTHEST_START)
+            beta[:] = given if self.fixed else np.where(given > 0, near, beta)
+        if self.embedding is None:
+            return
+        earlier = _transposed(self.embedding[:, columns], iterate.device, iterate.dtype)
+        cosine = (earlier * iterate).sum(dim=1) / earlier.norm(dim=1) / iterate.norm(dim=1)
+        resemblance = cosine.abs().cpu().numpy()
+        # A wide gap spares the second start, so there a start near another state must not be used.
+        least = np.where(expected_gap < SAFE_GAP, 0, _LEAST_RESEMBLANCE)
+        usable = torch.from_numpy(resemblance > least).to(iterate.device)
+        torch.where(usable[:, None], earlier, iterate, out=iterate)
 
 
 def _transposed(columns: torch.Tensor, device: torch.device, dtype: torch.dtype) -> torch.Tensor:

@@ -17,7 +17,7 @@ from ksse.solver.driver import MAX_ROUNDS, Status
 from ksse.solver.operator import Operator
 
 _CPU_MEMORY_BUDGET = 1 << 30
-_GPU_MEMORY_SHARE = 0.5
+_GPU_MEMORY_BUDGET = 8 << 30  # fixed, so that batches and bits do not depend on what else is free
 _PAPER_AFFINITY = PaperAffinity()
 
 
@@ -61,7 +61,7 @@ def solve_channels(
         beta: Keep these temperatures and find only the eigenvectors; `tol` then bounds
             ||L v - eigenvalue v||.
         memory_budget: Bytes of working memory, beside the input and the result. By default 1 GiB
-            on the CPU, and half of what is free on a GPU.
+            on the CPU, and on a GPU 8 GiB or half of what is free, whichever is less.
         strict: Raise `ConvergenceError` if a channel has not converged in `max_rounds`.
         seed: For the second starts that confirm doubtful channels.
         distributed: Share the channels among the ranks of `torch.distributed`. All ranks pass the
@@ -98,7 +98,7 @@ def solve_channels(
         statistics[columns] = job.solve(columns, eigenvectors[columns], embedding[columns])
     if len(shares) > 1:
         for result in (statistics, eigenvectors, embedding):
-            _exchange(result, shares, operator.device)
+            _exchange(result, shares)
 
     *columns_of_statistics, codes = statistics.T.contiguous()
     solution = ChannelSolution(
@@ -119,8 +119,13 @@ def solve_channels(
 
 
 def lowest_eigenvalue(features: Any, graph: Graph, beta: Any, **options: Any) -> torch.Tensor:
-    """lambda_min(L) of each channel at the given beta. Options are those of `solve_channels`."""
-    return solve_channels(features, graph, beta=beta, **options).eigenvalue
+    """lambda_min(L) of each channel at the given beta. Options are those of `solve_channels`.
+
+    It is NaN where beta |J| can exceed 30, past which the weights overflow.
+    """
+    solution = solve_channels(features, graph, beta=beta, **options)
+    lowered = solution.beta < as_tensor(beta, "beta").cpu()
+    return solution.eigenvalue.masked_fill(lowered, torch.nan).masked_fill(solution.std == 0, 1)
 
 
 def _starting_point(
@@ -148,7 +153,8 @@ def _budget(memory_budget: int | None, device: torch.device) -> int:
     if memory_budget is not None:
         return int(positive_number(memory_budget, "memory_budget"))
     if device.type == "cuda":
-        return int(_GPU_MEMORY_SHARE * torch.cuda.mem_get_info(device)[0])
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return min(_GPU_MEMORY_BUDGET, (torch.cuda.mem_get_info(device)[0] + cached) // 2)
     return _CPU_MEMORY_BUDGET
 
 
@@ -164,9 +170,9 @@ def _shares(count: int, distributed: bool) -> list[slice]:
     return [slice(rank * count // ranks, (rank + 1) * count // ranks) for rank in range(ranks)]
 
 
-def _exchange(result: torch.Tensor, shares: list[slice], device: torch.device) -> None:
+def _exchange(result: torch.Tensor, shares: list[slice]) -> None:
     """Give every rank the rows that the others solved."""
-    carrier = device if dist.get_backend() == "nccl" else result.device
+    carrier = torch.device("cuda") if dist.get_backend() == "nccl" else result.device
     for rank, share in enumerate(shares):
         rows = result[share].to(carrier)
         dist.broadcast(rows, rank)

@@ -1,14 +1,12 @@
 """The operator for GPUs: one launch is a whole round for every channel of a batch."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 
 from ksse.affinity import Affinity
-from ksse.errors import BackendError
-from ksse.graph import Graph, QCGraph, qc_graph
+from ksse.graph import Graph, QCGraph
 from ksse.solver import cuda_runtime
 from ksse.solver.operator import (
     ROUND_STEPS,
@@ -19,12 +17,11 @@ from ksse.solver.operator import (
     Round,
     kernel_couplings,
 )
-from ksse.solver.torch_operator import TorchOperator
 
 _WARP = 32
 _NODES_PER_WARP = 128
 _MOST_WARPS = 32
-_CHECK_TOLERANCE = 1e-4
+_EXTEND_THREADS = 256
 
 
 class CudaOperator(Operator):
@@ -39,7 +36,7 @@ class CudaOperator(Operator):
         else:
             numbered = graph.adjacency(np.arange(1, graph.edge_count + 1, dtype=np.int32))
             side, bounds, entries = 0, numbered.indptr, numbered.indices
-            self._entry_edges = numbered.data - 1
+            self._entry_edges = torch.from_numpy(numbered.data - 1)
         layout = self._upload(bounds, np.int64), self._upload(entries, np.int32)
         self._layout = *layout, np.int32(side), np.int32(graph.size)
         self.threads = _WARP * min(_MOST_WARPS, -(-graph.size // _NODES_PER_WARP))
@@ -76,9 +73,12 @@ class CudaOperator(Operator):
         return self._run("slopes", constants, 1, *arguments)[:, 0]
 
     def _channels(self, batch: Batch, rows: np.ndarray) -> tuple[Any, ...]:
-        values = batch.values[:, self._entry_edges] if batch.given else batch.values
+        values = batch.values
+        if batch.given:
+            self._entry_edges = self._entry_edges.to(self.device)
+            values = values.index_select(1, self._entry_edges)
         given_count = np.int64(values.shape[1] if batch.given else 0)
-        return values.contiguous(), given_count, self._upload(rows, np.int64), batch.iterate
+        return values, given_count, self._upload(rows, np.int64), batch.iterate
 
     def _upload(self, array: np.ndarray, dtype: type) -> torch.Tensor:
         return torch.from_numpy(np.ascontiguousarray(array, dtype=dtype)).to(self.device)
@@ -106,43 +106,29 @@ class CudaOperator(Operator):
         return out.cpu().numpy()
 
 
-@cache
-def check_kernels(formula: str, device: torch.device) -> float:
-    """Compare the kernels with float64 torch on tiny problems; return the largest difference."""
-    circulant = qc_graph(2 * 139, 4, blocks=2)
-    graphs = circulant, Graph.from_edges(circulant.edges(), circulant.size)
-    difference = float(np.max([_difference(graph, Affinity(formula), device) for graph in graphs]))
-    if not difference < _CHECK_TOLERANCE:
-        raise BackendError(
-            f"the CUDA kernels differ from the torch operator by {difference:.2g} on {device}; "
-            "use backend='numba' or 'torch', and report the output of `ksse doctor`"
-        )
-    return difference
-
-
-def _difference(graph: Graph, affinity: Affinity, device: torch.device) -> float:
-    tested = CudaOperator(graph, affinity, device)
-    reference = TorchOperator(graph, affinity, torch.device("cpu"), torch.float64)
-    values = torch.from_numpy(np.random.default_rng(0).random((2, graph.size), dtype=np.float32))
-    rows, beta = np.arange(2), np.array([0.02, 0.2])  # within the series' range, and past it
-    mean, std = reference.moments(values.double())
-    start = (values - 0.5).to(device)
-    batch = Batch(values.to(device), mean, std, start, torch.empty_like(start))
-    found = tested.lanczos(batch, rows, beta, Goal.of(2, residual=1e-3))
-
-    # The reference measures the kernel's own vector, so no difference in convergence comes in.
-    twin = Batch(values.double(), mean, std, batch.iterate.cpu().double(), values.double())
-    scale, multiply = reference.scaled_product(twin, rows, beta)
-    vectors = twin.iterate.T / scale
-    misfit = multiply(vectors) - torch.from_numpy(found.theta) * vectors
-    pairs = [
-        (np.stack(tested.moments(batch.values)) / std, np.stack([mean, std]) / std),
-        (batch.scale.cpu().numpy(), scale.T.numpy()),
-        (np.ones(2), vectors.norm(dim=0).numpy()),
-        (found.residual, misfit.norm(dim=0).numpy()),
-        (
-            tested.slope(batch, rows, beta, found.theta),
-            reference.slope(twin, rows, beta, found.theta),
-        ),
-    ]
-    return float(np.max([np.abs(ours - theirs).max() for ours, theirs in pairs]))
+def extend_on_gpu(
+    queries: torch.Tensor,
+    neighbours: torch.Tensor,
+    known: torch.Tensor,
+    couplings: torch.Tensor,
+    affinity: Affinity,
+) -> torch.Tensor:
+    """`extend_in_torch` in one launch, for contiguous float32 tensors on one GPU."""
+    out = torch.empty_like(queries)
+    cuda_runtime.launch(
+        affinity.formula,
+        "extend",
+        queries.device,
+        -(-queries.numel() // _EXTEND_THREADS),
+        _EXTEND_THREADS,
+        queries,
+        np.int64(queries.numel()),
+        np.int32(queries.shape[1]),
+        neighbours,
+        known,
+        np.int32(len(neighbours)),
+        couplings,
+        np.float32(1 / affinity.width),
+        out,
+    )
+    return out

@@ -61,6 +61,7 @@ class Search:
         self.below, self.above = np.zeros(count), np.full(count, np.inf)
         self.eigenvalue, self.slope, self.vector_residual = np.zeros((3, count))
         self._doubtful = np.zeros(count, dtype=bool)
+        self._awaited = np.full(count, np.inf)  # the residual that beta is waiting for
         # Where the slope was last computed exactly: beta, the free estimate, and its error.
         self._exact_at, self._estimate_there, self._estimate_error = np.zeros((3, count))
         self.status = np.full(count, Status.NOT_CONVERGED, dtype=object)
@@ -84,9 +85,10 @@ class Search:
     def settle(self, rows: np.ndarray, *, sign_only: bool = False) -> None:
         """Iterate each row until it has a status. With `sign_only`, a clearly positive one ends."""
         self.status[rows], self._exact_at[rows] = Status.NOT_CONVERGED, 0
+        self._awaited[rows] = np.inf
         for round_number in range(self.max_rounds):
             if round_number and not self.fixed:
-                self._move_beta(rows)
+                self._restart(self._move_beta(rows), seed=round_number)
             if not len(rows):
                 return
             self._measure(rows, share=0 if self.fixed and not sign_only else _RESIDUAL_SHARE)
@@ -107,7 +109,8 @@ class Search:
         return self.beta * self.largest_coupling > _LINEAR_STRENGTH
 
     def _measure(self, rows: np.ndarray, **other_goals: Any) -> Round:
-        goal = Goal.of(len(rows), _SAFETY * self._enough(rows), **other_goals)
+        residual = np.minimum(_SAFETY * self._enough(rows), self._awaited[rows])
+        goal = Goal.of(len(rows), residual, **other_goals)
         found = self.operator.lanczos(self.batch, rows, self.beta[rows], goal)
         self.eigenvalue[rows], self.vector_residual[rows] = 1 - found.theta, found.residual
         localised = found.quartic * self.operator.graph.size > _MOST_SPREAD
@@ -150,7 +153,8 @@ class Search:
         sign = -1 if self.rising else 1
         return sign * self.eigenvalue[rows], -sign * self.slope[rows]
 
-    def _move_beta(self, rows: np.ndarray) -> None:
+    def _move_beta(self, rows: np.ndarray) -> np.ndarray:
+        """Returns the rows whose vector has lost the state that closed their bracket."""
         beta, eigenvalue = self.beta[rows], self.eigenvalue[rows]
         height, descent = self._oriented(rows)
         # A Ritz value bounds lambda_min from above, so only a negative one is proof.
@@ -160,7 +164,8 @@ class Search:
         below = np.where(known & ~past, beta, self.below[rows])
         above = np.where(past, beta, self.above[rows])
         # A bracket too narrow to hold the remaining height was set by a missed eigenvalue.
-        refuted = (eigenvalue < 0) & (above < below * (1 - eigenvalue / _STEEPEST_SLOPE))
+        too_narrow = known & (above < below * (1 + np.abs(eigenvalue) / _STEEPEST_SLOPE))
+        refuted = too_narrow & (eigenvalue < 0)
         if self.rising:
             above[refuted] = np.inf
         else:
@@ -180,6 +185,17 @@ class Search:
         )
         waiting = (waiting | ~(known | usable)) & ~wrong_crossing
         self.beta[rows] = np.where(waiting, beta, np.minimum(moved, self.ceiling[rows]))
+        finer = np.maximum(self.vector_residual[rows] / 2, self._enough(rows) / 10)
+        self._awaited[rows] = np.where(waiting, finer, np.inf)
+        return rows[too_narrow & ~refuted]
+
+    def _noise(self, seed: int) -> torch.Tensor:
+        noise = np.random.default_rng(seed).standard_normal(self.operator.graph.size)
+        return torch.from_numpy(noise).to(self.batch.iterate)
+
+    def _restart(self, rows: np.ndarray, seed: int) -> None:
+        if len(rows):
+            self.batch.iterate[rows] = self.batch.scale[rows] * self._noise(seed)
 
     def _adopt_lower_states(self, rows: np.ndarray, seed: int) -> np.ndarray:
         """Search again from noise orthogonal to v; return the rows where that went lower."""
@@ -188,8 +204,10 @@ class Search:
             return rows
         rivals, size = self.batch.copy_of(rows), self.operator.graph.size
         vectors = rivals.iterate.div_(rivals.scale)
-        noise = torch.from_numpy(np.random.default_rng(seed).standard_normal(size)).to(vectors)
-        torch.addcmul(noise, vectors, (vectors @ noise)[:, None], value=-1, out=vectors)
+        noise = self._noise(seed)
+        # Not a matrix product, which a caller's autocast or TF32 setting would round.
+        overlap = (vectors * noise).sum(dim=1, keepdim=True)
+        torch.addcmul(noise, vectors, overlap, value=-1, out=vectors)
         vectors.mul_(rivals.scale)
         second = Search(
             self.operator,

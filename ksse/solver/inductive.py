@@ -10,6 +10,7 @@ from ksse.arrays import as_features, as_tensor
 from ksse.errors import InputError
 from ksse.solver.backends import backend_device, resolve_backend
 from ksse.solver.operator import LARGEST_STRENGTH, kernel_couplings
+from ksse.solver.torch_operator import extend_in_torch
 
 _VALUES_PER_CHUNK = 1 << 24
 
@@ -41,35 +42,30 @@ def extend_embedding(
     # A query may lie far outside the graph's range of values.
     couplings[:, 2] = np.minimum(couplings[:, 2], LARGEST_STRENGTH)
 
+    if torch.float64 in (queries.dtype, neighbours.dtype):
+        # Only differences matter: drop the offset before anything is rounded.
+        origin = neighbours[0].double()
+        queries, neighbours = queries - origin.to(queries.device), neighbours - origin
+
     resolved = resolve_backend(backend)
     device = backend_device(resolved, queries.device)
     if resolved == "numba":
         from ksse.solver.numba_inductive import extend
 
-        result = extend(queries, neighbours, known, couplings, affinity)
-    else:
-        on_device = (part.to(device, torch.float32) for part in (neighbours, known))
-        result = _extend(queries, *on_device, torch.from_numpy(couplings).to(device), affinity)
-    return result.to(queries.device)
+        return extend(queries, neighbours, known, couplings, affinity).to(queries.device)
+    if resolved == "cuda":
+        from ksse.solver.cuda_check import check_kernels
+        from ksse.solver.cuda_operator import extend_on_gpu
 
+        check_kernels(affinity.formula, device)
 
-def _extend(
-    queries: torch.Tensor,
-    neighbours: torch.Tensor,
-    known: torch.Tensor,
-    couplings: torch.Tensor,
-    affinity: Affinity,
-) -> torch.Tensor:
-    mean, gain, limit = couplings.T
+    def upload(part: torch.Tensor) -> torch.Tensor:
+        return part.to(device, torch.float32).contiguous()
+
+    extend_chunk = extend_on_gpu if resolved == "cuda" else extend_in_torch
+    graph_side = upload(neighbours), upload(known), upload(torch.from_numpy(couplings.T))
     result = queries.new_empty(queries.shape, dtype=torch.float32)
     step = max(1, _VALUES_PER_CHUNK // queries.shape[1])
     for chunk, out in zip(queries.split(step), result.split(step), strict=True):
-        chunk = chunk.to(known)
-        pull, stiffness = torch.zeros_like(chunk), torch.ones_like(chunk)
-        for x, y in zip(neighbours, known, strict=True):
-            strength = ((affinity.similarity(chunk - x) - mean) * gain).clamp(-limit, limit)
-            sinh = strength.sinh()
-            pull += sinh * strength.cosh() * y
-            stiffness += sinh * sinh
-        out.copy_(pull / stiffness)
+        out.copy_(extend_chunk(upload(chunk), *graph_side, affinity))
     return result

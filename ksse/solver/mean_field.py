@@ -51,20 +51,21 @@ def mean_field(
     # Cosines over the running sum of sqrt(mass) resolve both the bulk and the tails.
     root = mass.sqrt()
     position = (root.cumsum(dim=1) - root / 2) / root.sum(dim=1, keepdim=True)
-    orders = torch.arange(_MODES, device=values.device)
+    orders = torch.arange(_MODES, dtype=values.dtype, device=values.device)
     modes = torch.cos(torch.pi * orders[:, None] * position[:, None])
     weighted = modes * mass[:, None]
     applied = torch.fft.irfft(torch.fft.rfft(weighted, 2 * _GRID) * kernel[:, None])[..., :_GRID]
 
+    # In float64, out of reach of a caller's autocast or TF32 setting.
+    gram, action = (torch.cat([modes, applied], dim=1).double() @ weighted.double().mT).chunk(2, 1)
     # Ties make the modes dependent; the ridge sends such directions to eigenvalue 0.
-    ridge = 1e-4 * torch.eye(_MODES, device=values.device)
-    factor = torch.linalg.cholesky_ex(weighted @ modes.mT + ridge).L
-    applied = torch.linalg.solve_triangular(factor, applied, upper=False)
-    weighted = torch.linalg.solve_triangular(factor, weighted, upper=False)
-    spectrum, mixtures = torch.linalg.eigh((weighted @ applied.mT).nan_to_num(0, 0, 0))
-    eigenfunction = (mixtures[:, :, -1:] * applied).sum(dim=1)
+    identity = torch.eye(_MODES, dtype=gram.dtype, device=gram.device)
+    factor = torch.linalg.cholesky_ex(gram + 1e-4 * identity).L
+    whitening = torch.linalg.solve_triangular(factor, identity, upper=False)
+    spectrum, mixtures = torch.linalg.eigh((whitening @ action @ whitening.mT).nan_to_num(0, 0, 0))
+    eigenfunction = ((whitening.mT @ mixtures[:, :, -1:]).to(applied) * applied).sum(dim=1)
     return MeanField(
-        spectrum.cpu().double().numpy(),
+        spectrum.cpu().numpy(),
         torch.cat([least, greatest], dim=1).T.cpu().double().numpy(),
         eigenfunction.nan_to_num(1, 1, 1).where(eigenfunction.any(dim=1, keepdim=True), 1),
         cell,

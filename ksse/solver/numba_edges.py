@@ -20,7 +20,7 @@ _WEIGHTS_AHEAD = 32 * LANES
 
 Array = np.ndarray
 Lanes = Any
-kernel = njit(cache=True, nogil=True, error_model="numpy")
+kernel: Any = njit(cache=True, nogil=True, error_model="numpy")
 inlined = njit(cache=True, forceinline=True, error_model="numpy")
 
 

@@ -53,7 +53,7 @@ class NumbaOperator(Operator):
         return out / self._lanes_per_edge
 
     def lanczos(self, batch: Batch, rows: np.ndarray, beta: np.ndarray, goal: Goal) -> Round:
-        arrays = self._values(batch), batch.given, batch.iterate.numpy(), batch.scale.numpy()
+        arrays = *self._channels(batch), batch.scale.numpy()
         couplings = kernel_couplings(batch.mean[rows], batch.std[rows], beta, self.affinity)
         goals, out = np.stack(goal, axis=1), np.empty((len(rows), len(Round._fields)))
 
@@ -67,7 +67,7 @@ class NumbaOperator(Operator):
     def slope(
         self, batch: Batch, rows: np.ndarray, beta: np.ndarray, theta: np.ndarray
     ) -> np.ndarray:
-        arrays = self._values(batch), batch.given, batch.iterate.numpy()
+        arrays = self._channels(batch)
         couplings = kernel_couplings(batch.mean[rows], batch.std[rows], beta, self.affinity)
         out = np.empty(len(rows))
 
@@ -78,9 +78,11 @@ class NumbaOperator(Operator):
         run_in_pieces(task, len(rows), self._threads)
         return out / self._lanes_per_edge
 
-    def _values(self, batch: Batch) -> np.ndarray:
+    def _channels(self, batch: Batch) -> tuple[np.ndarray, bool, np.ndarray]:
         values = batch.values.numpy()
-        return values.take(self._lane_edges, axis=1) if batch.given else values
+        if batch.given:
+            values = values.take(self._lane_edges, axis=1)
+        return values, batch.given, batch.iterate.numpy()
 
     def _context(self, thread: int) -> tuple[Formula, Packets, Workspace]:
         if thread not in self._workspaces:

@@ -120,7 +120,7 @@ class Operator(ABC):
             return pivot + first / unit, np.sqrt(np.maximum(second - first**2, 0)) / unit
 
         with np.errstate(all="ignore"):
-            mean, std = measure(values, np.tile(np.float32([0, 1]), (len(values), 1)))
+            mean, std = measure(values, np.full((len(values), 2), [0, 1], np.float32))
             # Where squares cancel, underflow or overflow in float32, centre and scale them first.
             again = np.flatnonzero(~((5 * std > np.abs(mean)) & (std > 1e-12) & (std < 1e12)))
             if len(again):

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from ksse.affinity import Affinity
 from ksse.solver.operator import ROUND_STEPS, SAFE_GAP, Batch, Goal, Operator, Round
 
 _STEPS_BETWEEN_CHECKS = 6  # each check waits for the device
@@ -90,6 +91,24 @@ class TorchOperator(Operator):
         mean, std = values.new_tensor(batch.mean[rows]), values.new_tensor(batch.std[rows])
         couplings = self.affinity.couplings(self._differences(values), mean, std)
         return couplings * values.new_tensor(beta)
+
+
+def extend_in_torch(
+    queries: torch.Tensor,
+    neighbours: torch.Tensor,
+    known: torch.Tensor,
+    couplings: torch.Tensor,
+    affinity: Affinity,
+) -> torch.Tensor:
+    """The formula of `extend_embedding`. `couplings` is (3, D): mean, gain and limit."""
+    mean, gain, limit = couplings
+    pull, stiffness = torch.zeros_like(queries), torch.ones_like(queries)
+    for x, y in zip(neighbours, known, strict=True):
+        strength = ((affinity.similarity(queries - x) - mean) * gain).clamp(-limit, limit)
+        sinh = strength.sinh()
+        pull += sinh * strength.cosh() * y
+        stiffness += sinh * sinh
+    return pull / stiffness
 
 
 def _column_norms(vectors: torch.Tensor) -> torch.Tensor:

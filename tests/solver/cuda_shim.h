@@ -3,6 +3,7 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <climits>
 #include <cmath>
 #include <cstdlib>
 #include <functional>
@@ -24,7 +25,13 @@ static struct { unsigned x; } threadIdx, blockIdx, blockDim;
 
 inline float2 make_float2(float x, float y) { return {x, y}; }
 inline float __fdividef(float a, float b) { return a / b; }
-inline int atomicAdd(int* address, int value) { return std::exchange(*address, *address + value); }
+
+// Only the task queue uses this. Blocks run one after another, so the first would draw every task:
+// instead each block but the last to run (block 0) finds the queue empty after one draw.
+static unsigned draws;
+inline int atomicAdd(int* address, int value) {
+    return blockIdx.x && draws++ ? INT_MAX : std::exchange(*address, *address + value);
+}
 
 namespace shim {
 enum State { READY, AT_SHUFFLE, AT_BARRIER, DONE };
@@ -46,6 +53,7 @@ inline bool all(unsigned first, unsigned count, State state) {
 // False if threads part ways at a barrier or a shuffle, which would hang a GPU.
 inline bool run_block(char* stacks) {
     const unsigned threads = blockDim.x;
+    draws = 0;
     for (unsigned t = 0; t < threads; ++t) {
         getcontext(&contexts[t]);
         contexts[t].uc_stack = {stacks + t * STACK, 0, STACK};
@@ -79,7 +87,6 @@ bool launch(void (*kernel)(Parameters...), unsigned blocks, unsigned threads, vo
     body = [=] { call(kernel, arguments, std::index_sequence_for<Parameters...>{}); };
     blockDim.x = threads;
     std::unique_ptr<char[]> stacks(new char[threads * STACK]);
-    // The last block goes first, so that a slot other than the first is put to use.
     for (blockIdx.x = blocks; blockIdx.x--;)
         if (!run_block(stacks.get())) return false;
     return true;

@@ -13,9 +13,9 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from ksse.solver import cuda_operator, cuda_runtime
+from ksse.solver import cuda_check, cuda_runtime
 
-SCALARS = {"int": np.int32, "long long": np.int64, "double": np.float64}
+SCALARS = {"int": np.int32, "long long": np.int64, "float": np.float32, "double": np.float64}
 POINTEES = {
     "int": torch.int32,
     "long long": torch.int64,
@@ -77,6 +77,8 @@ def emulate_gpu(monkeypatch, edit=lambda source: source):
 
     def checked_launch(formula, name, device, blocks, threads, *arguments):
         check_arguments(signatures(real_source(formula))[name], arguments)
+        if name == "extend":
+            return real_launch(formula, name, device, blocks, threads, *arguments)
         scratch = arguments[6]
         assert scratch.shape == (blocks, arguments[7])
         # Unwritten scratch must never be read, and nothing may be written on either side of it.
@@ -94,5 +96,5 @@ def emulate_gpu(monkeypatch, edit=lambda source: source):
     monkeypatch.setattr(cuda_runtime, "launch", checked_launch)
     monkeypatch.setattr(cuda_runtime, "kernel_source", lambda formula: edit(real_source(formula)))
     # Fresh caches, so that nothing emulated outlives the test.
-    for module, name in ((cuda_runtime, "_module"), (cuda_operator, "check_kernels")):
+    for module, name in ((cuda_runtime, "_module"), (cuda_check, "check_kernels")):
         monkeypatch.setattr(module, name, cache(getattr(module, name).__wrapped__))

@@ -34,6 +34,24 @@ def test_matches_scipy_at_a_realistic_size():
     truth.check_solution(solution, features, graph)
 
 
+def test_nearly_empty_channels_on_a_thin_graph_all_end_with_a_status():
+    """Their lambda_min is flat and their states are localised, so the search can lose its way."""
+    graph, rng = qc_graph(4000, 3), np.random.default_rng(2)
+    features = np.maximum(rng.standard_normal((4000, 1500)) - rng.uniform(1, 3, 1500), 0)
+    solution = solve_channels(features.astype(np.float32), graph)
+    assert set(solution.status) == {"converged", "ill_conditioned"}
+
+
+def test_a_callers_precision_settings_change_nothing():
+    plain = solve_channels(FEATURES, GRAPH)
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.autocast("cpu"):
+            assert torch.equal(solve_channels(FEATURES, GRAPH).embedding, plain.embedding)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def test_a_tight_tolerance_switches_to_float64():
     solution = solve_channels(FEATURES, GRAPH, tol=1e-10)
     assert solution.embedding.dtype == torch.float64 and set(solution.status) == {"converged"}

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy import optimize
 
 import ksse
 from ksse import Affinity, GaussianAffinity, Graph, PaperAffinity, QCGraph, qc_graph, solve_channels
@@ -104,6 +105,25 @@ def test_a_start_on_the_second_eigenvector_is_not_accepted(backend):
     assert float(solution.beta) == pytest.approx(min(crossings), rel=1e-3)
 
 
+def test_a_misleading_start_is_not_accepted_where_the_gap_is_wide(backend):
+    graph = qc_graph(400, 48)
+    x, edges = mixed_channels(graph.size)[:, :1], graph.edges().numpy()
+    coupling = truth.couplings(x[:, 0], edges)
+
+    def second_state(beta):
+        matrix, scale = truth.laplacian(edges, coupling, beta, graph.size)
+        values, vectors = np.linalg.eigh(matrix.toarray())
+        return values[1], scale * vectors[:, 1]
+
+    first = truth.first_crossing(edges, coupling, graph.size)
+    second = optimize.brentq(lambda beta: second_state(beta)[0], first, 3 * first)
+    for beta in (second, 1000 * first):
+        start = [beta], second_state(second)[1][:, None]
+        solution = solve_channels(x, graph, backend=backend, start=start)
+        assert solution.status == ["converged"]
+        assert float(solution.beta) == pytest.approx(first, rel=1e-3)
+
+
 def test_a_tree_has_no_crossing_to_converge_to(backend):
     tree = Graph.from_edges([(node, (node - 1) // 2) for node in range(1, 40)], 40)
     solution = solve_channels(mixed_channels(40)[:, :2], tree, backend=backend)
@@ -121,6 +141,13 @@ def test_fixed_beta_gives_the_lowest_eigenvalue(backend):
     ]
     found = lowest_eigenvalue(features, graph, beta, backend=backend)
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_fixed_beta_is_never_silently_another(backend):
+    graph = qc_graph(150, 6)
+    features = mixed_channels(graph.size)[:, :2] * [1, 0]
+    found = lowest_eigenvalue(features, graph, 100, backend=backend)
+    assert found[0].isnan() and found[1] == 1
 
 
 def test_given_couplings(backend):

@@ -12,7 +12,7 @@ from experiments.nvrtc import compile_kernels
 from ksse import GaussianAffinity, PaperAffinity, qc_graph, solve_channels
 from ksse.errors import BackendError
 from ksse.resources import shipped_directory
-from ksse.solver import cuda_operator, cuda_runtime
+from ksse.solver import cuda_check, cuda_operator, cuda_runtime
 from ksse.solver.operator import ROUND_STEPS, Batch, Goal
 from tests import truth
 from tests.solver.emulation import check_arguments, emulate_gpu, signatures
@@ -66,7 +66,7 @@ def test_a_planted_bug_fails_the_first_use_check_and_the_contract(monkeypatch, b
     features = mixed_channels(graph.size)[:, :1]
     with pytest.raises(BackendError, match="differ from the torch operator"):
         solve_channels(features, graph, backend="cuda")
-    monkeypatch.setattr(cuda_operator, "check_kernels", lambda *_: 0.0)
+    monkeypatch.setattr(cuda_check, "check_kernels", lambda *_: 0.0)
     solution = solve_channels(features, graph, backend="cuda", max_rounds=8, strict=False)
     with pytest.raises(AssertionError):
         assert solution.status == ["converged"]

@@ -18,7 +18,6 @@ def extend(queries, affinity, backend, solution=None):
     return extend_embedding(queries, FEATURES[joined], *known, affinity, backend)
 
 
-@pytest.mark.parametrize("backend", ["numba", "torch"])
 @pytest.mark.parametrize("affinity", [PaperAffinity(), GaussianAffinity(width=2, clip=2)])
 def test_a_node_of_the_graph_gets_its_own_embedding_back(affinity, backend):
     exact = solve_channels(FEATURES, GRAPH, tol=1e-9, affinity=affinity)
@@ -26,11 +25,20 @@ def test_a_node_of_the_graph_gets_its_own_embedding_back(affinity, backend):
     torch.testing.assert_close(found[0], exact.embedding[0].float(), atol=1e-5, rtol=1e-5)
 
 
-def test_rows_are_independent_finite_and_equal_across_back_ends():
+def test_rows_are_independent_finite_and_equal_across_back_ends(backend):
     queries = np.random.default_rng(0).standard_cauchy((150, 21)) ** 3
-    together = extend(queries, PaperAffinity(), "numba")
-    assert torch.equal(together[77:78], extend(queries[77:78], PaperAffinity(), "numba"))
+    together = extend(queries, PaperAffinity(), backend)
+    alone = extend(queries[77:78], PaperAffinity(), backend)
+    # Plain torch rounds the tail of a vector differently.
+    torch.testing.assert_close(together[77:78], alone, rtol=0, atol=1e-6 * (backend == "torch"))
     torch.testing.assert_close(together, extend(queries, PaperAffinity(), "torch"))
+
+
+def test_a_large_offset_in_float64_changes_nothing(backend):
+    solved, x = solve_channels(FEATURES, GRAPH), FEATURES.astype(np.float64)
+    known = solved.embedding[:18], solved.beta, solved.mean, solved.std, PaperAffinity(), backend
+    shifted = extend_embedding(x[50:] + 1e8, x[:18] + 1e8, *known)
+    torch.testing.assert_close(shifted, extend_embedding(x[50:], x[:18], *known))
 
 
 def test_channels_must_match():
