@@ -1,5 +1,5 @@
 # A small network that a CPU trains in minutes: ksse pretrain -cn pretrain_fashion_mnist
-# All ours, chosen from short trials on held-out training images.
+# Every setting is ours.
 defaults:
   - pretrain
   - override data: fashion_mnist

@@ -29,7 +29,8 @@ def learned_spectrum(fitting: torch.Tensor, held_out: torch.Tensor) -> dict[str,
     whitening = axes[:, kept] * variances[kept].rsqrt()
     directions = whitening @ torch.linalg.eigh(whitening.T @ shared @ whitening).eigenvectors
     total, between = ((directions * (m @ directions)).sum(0) for m in _covariances(held_out))
-    quotients = (between / total).nan_to_num(0).sort(descending=True).values
+    # The graph's eigenvalues lie in [0, 1]; only sampling noise takes a quotient outside.
+    quotients = (between / total).nan_to_num(0).clamp(0, 1).sort(descending=True).values
     outputs = held_out.flatten(0, 1).double()
     moments = torch.linalg.eigvalsh(outputs.T @ outputs / len(outputs)).flip(0).clamp(min=0)
     return {"eigenvalues": [1.0, *quotients.tolist()], "output_eigenvalues": moments.tolist()}

@@ -39,7 +39,7 @@ def execute(config: dict[str, Any], run: "Run") -> None:
 
     seed = whole_number(config["seed"], "seed", minimum=0)
     built = {name: build({"_target_": kind, **config[name]}) for name, kind in _SECTIONS.items()}
-    source, backbone = build(config["data"]), build(config["backbone"])
+    source, backbone = build(config["data"]), _starting_backbone(config["backbone"])
     compute, saved = built["compute"], config["checkpoint_path"]
     if compute.processes() > 1 and run.in_sweep:
         raise InputError("a sweep runs each job on one device; set compute.devices=1")
@@ -63,6 +63,14 @@ def execute(config: dict[str, Any], run: "Run") -> None:
         print(estimates_table(results))
         print(results_table(results) if results["methods"] else "\n".join(corpus.notes))
         print(f"Use it with: ksse backbone=pretrained backbone.weights_path={run.path}/backbone.pt")
+
+
+def _starting_backbone(node: dict[str, Any]) -> "Backbone":
+    """With `backbone=pretrained` the file holds the architecture, and only the size can change."""
+    if node["_target_"] != "ksse.data.saved_backbone":
+        return build(node)
+    saved = build({key: node[key] for key in ("_target_", "weights_path", "precision")})
+    return replace(saved, size=node["size"] or saved.size)
 
 
 def _fitted(backbone: "Backbone", small_side: int | None, seed: int) -> "Backbone":

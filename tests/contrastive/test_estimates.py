@@ -36,7 +36,8 @@ def test_eigenvalues_are_found_through_any_mixing_and_repeated_outputs(graph):
 def test_noise_in_many_dimensions_is_not_mistaken_for_structure():
     torch.manual_seed(0)
     fitting, held_out = torch.randn(2, 200, 2, 100)
-    assert learned_spectrum(fitting, held_out)["eigenvalues"][1] < 0.3
+    found = learned_spectrum(fitting, held_out)["eigenvalues"]
+    assert found[1] < 0.3 and found[-1] == 0
     assert learned_spectrum(fitting, fitting)["eigenvalues"][1] > 0.7
 
 

@@ -14,9 +14,11 @@ from PIL import Image
 
 from ksse.cli.compose import compose
 from ksse.cli.main import main
-from ksse.data import Digits, Folder, load_features, saved_backbone
+from ksse.data import Backbone, Digits, Folder, load_features, saved_backbone
 from ksse.data.images import ImageArray
-from ksse.modules.pretraining.encoder import Encoder
+from ksse.data.views.augmentation import Augmentation
+from ksse.errors import InputError
+from ksse.modules.pretraining.encoder import Encoder, Projector
 from ksse.modules.pretraining.module import Pretraining, Training
 from ksse.resources import shipped_directory
 from tests.runs.harness import read_json
@@ -59,7 +61,7 @@ def test_a_run_logs_each_epoch_and_leaves_test_unscored(pretrained):
     assert results["training"]["steps"] == 12
     assert results["data"]["channels"] == 96, "probes read the backbone, not the 8 outputs"
     assert [set(method) for method in results["methods"].values()] == [{"val", "details"}] * 2
-    assert results["estimates_mean"].keys() >= {"eigenvalues", "eigengap", "alpha"}
+    assert results["estimate_notes"].keys() >= {"eigenvalues", "eigengap", "alpha"}
 
 
 @pytest.mark.parametrize("loss", ["spectral", "infonce"])
@@ -72,8 +74,9 @@ def test_training_lowers_the_loss(tiny, tmp_path, loss):
     assert (losses[-1] > 0) == (loss == "infonce")
 
 
-def test_the_checkpoint_is_a_backbone_for_a_run(pretrained, tiny, tmp_path):
-    weights = pretrained / "backbone.pt"
+@pytest.mark.parametrize("name", ["backbone.pt", "checkpoint.pt"])
+def test_the_checkpoint_is_a_backbone_for_a_run(pretrained, tiny, tmp_path, name):
+    weights = pretrained / name
     source = Digits(train_per_class=12, test_per_class=3)
     backbone = saved_backbone(weights, precision="float32")
     extracted = load_features(source, backbone, cache_dir=tmp_path).test.features
@@ -93,6 +96,30 @@ def test_a_checkpoint_is_measured_without_training(pretrained, tiny, tmp_path):
     assert after["methods"]["linear_probe_vote"]["test"]["count"] == 30
 
 
+def test_pretraining_can_start_from_an_earlier_backbone(pretrained, tiny, tmp_path):
+    general = [setting for setting in tiny if "backbone." not in setting]
+    start = ["backbone=pretrained", f"backbone.weights_path={pretrained / 'backbone.pt'}"]
+    assert pretrain(tmp_path, *general, *start, "training.learning_rate=1e-9") == 0
+    found, expected = (Encoder.load(run).network.parameters() for run in (tmp_path, pretrained))
+    torch.testing.assert_close(list(found), list(expected))
+
+
+def test_a_bare_backbone_is_not_taken_for_a_checkpoint(pretrained):
+    with pytest.raises(InputError, match="without its projector"):
+        Encoder.load(pretrained / "backbone.pt")
+
+
+def test_shared_batch_norms_keep_the_activations_that_timm_fuses_into_them():
+    backbone = Backbone("test_efficientnet", pretrained=False, size=32)
+    encoder = Encoder(backbone, Projector([8]), Augmentation()).eval()
+    images = torch.rand(2, 3, 32, 32)
+    expected, names = encoder(images), list(encoder.state_dict())
+    encoder.share_batch_norms()
+    kinds = {type(layer) for layer in encoder.modules() if hasattr(layer, "running_mean")}
+    assert kinds and all(issubclass(kind, torch.nn.SyncBatchNorm) for kind in kinds)
+    assert torch.equal(encoder(images), expected) and list(encoder.state_dict()) == names
+
+
 def test_the_vote_goes_to_the_majority_and_not_to_the_most_confident_view(pretrained):
     class Scripted:
         def predict_proba(self, features):
@@ -105,7 +132,7 @@ def test_the_vote_goes_to_the_majority_and_not_to_the_most_confident_view(pretra
 
 def test_views_stay_with_their_image(pretrained):
     encoder = Encoder.load(pretrained)
-    encoder.augmentation = type(encoder.augmentation)((1, 1), (1, 1), 0, jitter_probability=0)
+    encoder.augmentation = Augmentation((1, 1), (1, 1), 0, jitter_probability=0)
     images = ImageArray(np.random.default_rng(0).integers(256, size=(5, 8, 8), dtype="u1"), "")
     plain = encoder.embed(images)
     assert (
@@ -114,24 +141,47 @@ def test_views_stay_with_their_image(pretrained):
     )
 
 
-@pytest.mark.parametrize(("step", "seconds"), [(6, 1e-9), (8, 1e-9), (10, 1000)])
-def test_a_resumed_run_equals_an_uninterrupted_one(
-    pretrained, tiny, tmp_path, monkeypatch, step, seconds
-):
+def stopped_before(step, stop, path, *overrides):
+    """The exit status of a run that gets the signal `stop`."""
+
     def interrupt(module, *_):
         if module.steps_done == step:
-            raise KeyboardInterrupt
+            signal.raise_signal(stop)
 
-    handler = signal.getsignal(signal.SIGINT)
-    with monkeypatch.context() as patch:
+    # A test runner in the background starts with Ctrl-C ignored.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Pretraining, "on_train_batch_start", interrupt)
-        assert pretrain(tmp_path / "run", *tiny, f"monitor.checkpoint_seconds={seconds}") == 130
-    signal.signal(signal.SIGINT, handler)
+        try:
+            return pretrain(path, *overrides)
+        except SystemExit as ending:
+            return ending.code
+        finally:
+            assert signal.signal(signal.SIGINT, earlier) is signal.default_int_handler
+
+
+def test_adamw_resumes_exactly_too(tiny, tmp_path):
+    settings = [*tiny, "training.optimizer=adamw", "monitor.checkpoint_seconds=1e-9"]
+    assert pretrain(tmp_path / "whole", *settings) == 0
+    assert stopped_before(5, signal.SIGINT, tmp_path / "cut", *settings) == 130
+    assert main(["resume", str(tmp_path / "cut")]) == 0
+    assert_same_weights(tmp_path / "cut", tmp_path / "whole")
+
+
+@pytest.mark.parametrize(
+    ("step", "seconds", "stop"),
+    [(6, 1e-9, signal.SIGINT), (8, 1e-9, signal.SIGTERM), (10, 1000, signal.SIGINT)],
+)
+def test_a_resumed_run_equals_an_uninterrupted_one(pretrained, tiny, tmp_path, step, seconds, stop):
+    settings = [*tiny, f"monitor.checkpoint_seconds={seconds}"]
+    assert stopped_before(step, stop, tmp_path / "run", *settings) == 128 + stop
     assert (tmp_path / "run/checkpoint.pt").exists() == (seconds < 1)
     moved = (tmp_path / "run").rename(tmp_path / "moved")
     assert main(["resume", str(moved)]) == 0
     assert_same_weights(moved, pretrained)
     assert epochs(moved) == epochs(pretrained)
+    found, expected = (read_json(run / "results.json") for run in (moved, pretrained))
+    assert (found["methods"], found["estimates"]) == (expected["methods"], expected["estimates"])
 
 
 def test_wandb_gets_the_epochs_and_the_estimates(pretrained, tiny, tmp_path, monkeypatch):
@@ -205,6 +255,7 @@ def test_a_folder_without_labels_with_mixed_sizes_and_a_damaged_file(tiny, tmp_p
         ("projector.mu=0", "mu"),
         ("probe.views=1", "probe.views"),
         ("backbone.name=no_such_model", "no_such_model"),
+        ("backbone.name=test_convnext", "set backbone.size"),
         ("checkpoint_path=nowhere", "does not exist"),
     ],
 )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -100,7 +101,7 @@ def view_loader(
     )
 
 
-def _unchanged(batch: RawViews) -> RawViews:
+def _unchanged(batch: Any) -> RawViews:
     return batch
 
 

@@ -7,20 +7,21 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from timm.layers import convert_sync_batchnorm
 from torch import nn
 
 from ksse.arrays import whole_number
 from ksse.contrastive.projection import create_projector
-from ksse.data.backbone import Backbone
+from ksse.data.backbone import BACKBONE_FILE, Backbone
 from ksse.data.compute import Compute
 from ksse.data.images import Images
 from ksse.data.network import create_network, resolve
 from ksse.data.views.augmentation import Augmentation
 from ksse.data.views.batches import EvaluationViews, ViewReader, view_loader
 from ksse.data.views.rendering import render
-from ksse.storage import Format
+from ksse.errors import InputError
 
-CHECKPOINT = Format("ksse-pretraining", 1)
+CHECKPOINT = "checkpoint.pt"
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,11 @@ class Encoder(nn.Module):
         self.projector_settings, self.augmentation = projector, augmentation
         self.mean = nn.Buffer(torch.tensor(self.backbone.mean).view(3, 1, 1), persistent=False)
         self.std = nn.Buffer(torch.tensor(self.backbone.std).view(3, 1, 1), persistent=False)
-        with torch.no_grad():
-            width = self.eval().features(torch.zeros(1, 3, self.size, self.size)).shape[1]
+        width = self._feature_width()
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(backbone.seed)
             self.projector = create_projector(width, **asdict(projector))
-        self.train().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.train().to(memory_format=torch.channels_last)
 
     def features(self, images: torch.Tensor) -> torch.Tensor:
         """The backbone's output for gray or RGB images in [0, 1]. Probes read this."""
@@ -93,32 +93,59 @@ class Encoder(nn.Module):
             scores.append(votes.sum(1) + probabilities.mean(1) / 2)
         return np.concatenate(scores)
 
-    def save(self, path: Path, training: dict[str, Any]) -> None:
-        content = {
+    def save(self, path: Path, progress: dict[str, Any]) -> None:
+        """A backbone file with one more entry, so that any run can use it as it is."""
+        backbone = {
             "backbone": self.backbone.description(),
-            "projector": asdict(self.projector_settings),
-            "augmentation": asdict(self.augmentation),
-            "state_dict": self.state_dict(),
-            "training": training,
+            "state_dict": self.network.state_dict(),
         }
-        CHECKPOINT.save(path, content)
+        pretraining = {
+            "projector": asdict(self.projector_settings),
+            "projector_state": self.projector.state_dict(),
+            "augmentation": asdict(self.augmentation),
+            "progress": progress,
+        }
+        BACKBONE_FILE.save(path, {**backbone, "pretraining": pretraining})
+
+    def restore(self, path: Path) -> dict[str, Any]:
+        """Take a checkpoint's weights, and return the progress that was saved with them."""
+        saved = _read_checkpoint(path)
+        self._take_weights(saved)
+        return saved["pretraining"]["progress"]
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """From a pretraining run's directory, or its checkpoint.pt."""
-        path = Path(path)
-        saved = CHECKPOINT.load(path / "checkpoint.pt" if path.is_dir() else path)
+        saved = _read_checkpoint(Path(path))
         encoder = cls(
             Backbone(**saved["backbone"]),
-            Projector(**saved["projector"]),
-            Augmentation(**saved["augmentation"]),
+            Projector(**saved["pretraining"]["projector"]),
+            Augmentation(**saved["pretraining"]["augmentation"]),
         )
-        encoder.load_state_dict(saved["state_dict"])
+        encoder._take_weights(saved)
         return encoder.eval()
+
+    def share_batch_norms(self) -> None:
+        """Normalise over all GPUs' images. torch's converter would drop timm's activations."""
+        convert_sync_batchnorm(self)
 
     def precision(self, compute: Compute) -> str:
         chosen = self.backbone.precision
         return compute.fastest_precision() if chosen == "auto" else chosen
+
+    @torch.no_grad()
+    def _feature_width(self) -> int:
+        try:
+            return self.eval().features(torch.zeros(1, 3, self.size, self.size)).shape[1]
+        except (RuntimeError, AssertionError) as error:  # timm asserts on a size that is wrong.
+            raise InputError(
+                f"{self.backbone.name} cannot take {self.size} px images ({error}); "
+                "set backbone.size"
+            ) from error
+
+    def _take_weights(self, saved: dict[str, Any]) -> None:
+        self.network.load_state_dict(saved["state_dict"])
+        self.projector.load_state_dict(saved["pretraining"]["projector_state"])
 
     @torch.no_grad()
     def _embed(
@@ -144,3 +171,10 @@ class Encoder(nn.Module):
                 yield features.float().unflatten(0, (count, -1)).transpose(0, 1)
         finally:
             self.train(was_training)
+
+
+def _read_checkpoint(path: Path) -> dict[str, Any]:
+    saved = BACKBONE_FILE.load(path / CHECKPOINT if path.is_dir() else path)
+    if "pretraining" not in saved:
+        raise InputError(f"{path} holds a backbone without its projector; give {CHECKPOINT}")
+    return saved

@@ -80,13 +80,13 @@ def measure(encoder: Encoder, corpus: Corpus, probing: Probing, seed: int) -> di
         "methods": methods,
         "test_reason": "run" if probing.test and methods else None,
         "estimates": estimates,
-        "estimates_mean": {name: text for name, text in MEANINGS.items() if name in estimates},
+        "estimate_notes": {name: text for name, text in MEANINGS.items() if name in estimates},
     }
 
 
 def estimates_table(results: dict[str, Any]) -> str:
     rows = [["quantity", "value", "what it is"]]
-    for name, meaning in results["estimates_mean"].items():
+    for name, meaning in results["estimate_notes"].items():
         value = results["estimates"][name]
         if name == "class_conductance":
             known = [conductance for conductance in value if conductance is not None]

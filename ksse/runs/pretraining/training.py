@@ -3,9 +3,11 @@
 import json
 import logging
 import os
+import signal
 import time
 import warnings
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -68,12 +70,16 @@ def train(
             enable_model_summary=False,
             default_root_dir=run.path,
         )
+        if compute.on_gpu and trainer.world_size > 1:
+            encoder.share_batch_norms()
         with run.timed("training"), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*(does not have many workers|LeafSpec)")
+            on_interrupt = signal.getsignal(signal.SIGINT)
             try:
                 trainer.fit(module)
-            except SystemExit as stop:  # Lightning turns Ctrl-C into a plain exit.
+            except SystemExit as stop:  # Lightning turns Ctrl-C into a plain exit, and mutes it.
                 if isinstance(stop.__context__, KeyboardInterrupt):
+                    signal.signal(signal.SIGINT, on_interrupt)
                     raise KeyboardInterrupt from None
                 raise
     return {
@@ -98,7 +104,6 @@ def _placement(compute: Compute, batch_size: int) -> dict[str, Any]:
         "devices": devices,
         "num_nodes": nodes,
         "strategy": "ddp" if ranks > 1 else "auto",
-        "sync_batchnorm": ranks > 1 and compute.on_gpu,
         "plugins": [TorchElasticEnvironment() if under_torchrun else LightningEnvironment()],
     }
 
@@ -110,13 +115,11 @@ class _Keeper(Callback):
         self, run: Run, module: Pretraining, corpus: Corpus, watching: Watching, seed: int
     ) -> None:
         self.run, self.module, self.corpus, self.watching = run, module, corpus, watching
-        self.path = run.path / "checkpoint.pt"
+        self.path = run.path / CHECKPOINT
         self.bank = corpus.train_sample(watching.knn_images, seed)
         self.epoch_loss, self.cpu_seconds = torch.zeros(()), 0.0
         if self.path.exists():
-            saved = CHECKPOINT.load(self.path)
-            module.encoder.load_state_dict(saved["state_dict"])
-            module.continue_from(progress := saved["training"])
+            module.continue_from(progress := module.encoder.restore(self.path))
             self.epoch_loss, self.cpu_seconds = progress["epoch_loss"], progress["cpu_seconds"]
             logger.info("Continuing after step %d of %d", module.steps_done, module.total_steps)
         journal = run.path / "metrics.jsonl"
@@ -125,6 +128,8 @@ class _Keeper(Callback):
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self.saved_at, self.cpu_at = time.monotonic(), time.process_time()
+        self.began_at, self.first_step = self.saved_at, module.steps_done
+        logger.info("Pretraining on %d images, %d steps", len(module.rows), module.total_steps)
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, *_: Any) -> None:
         if not self.run.is_writer:
@@ -140,8 +145,17 @@ class _Keeper(Callback):
             if epoch not in self.logged:
                 trainer.loggers[0].log_metrics(self._epoch_figures(epoch), module.steps_done)
             self.epoch_loss = torch.zeros(())
-        if due or module.steps_done == module.total_steps:
+        if module.steps_done == module.total_steps:
             self._save()
+        elif due:
+            self._save()
+            self._show_progress()
+
+    def _show_progress(self) -> None:
+        done, total = self.module.steps_done, self.module.total_steps
+        pace = (time.monotonic() - self.began_at) / (done - self.first_step)
+        left = timedelta(seconds=round(pace * (total - done)))
+        logger.info("Saved step %d of %d; about %s to go", done, total, left)
 
     def _epoch_figures(self, epoch: int) -> dict[str, float]:
         module, epochs = self.module, self.module.settings.epochs
