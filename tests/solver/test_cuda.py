@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from experiments.nvrtc import compile_kernels
+from tests.solver.nvrtc import compile_kernels
 from ksse import GaussianAffinity, PaperAffinity, qc_graph, solve_channels
 from ksse.errors import BackendError
 from ksse.resources import shipped_directory
