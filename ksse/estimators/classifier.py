@@ -17,8 +17,9 @@ from ksse.errors import InputError
 from ksse.estimators import layout
 from ksse.estimators.adamw import AdamWRecipe
 from ksse.estimators.base import FeatureClassifier
-from ksse.estimators.dense import choose_device, gather
-from ksse.estimators.frozen import BlockPrediction, FrozenSolution, Neighbourhood, Solve
+from ksse.estimators.blocks import BlockPrediction, BlockSolver
+from ksse.estimators.dense import choose_device, gather, gather_columns
+from ksse.estimators.frozen import FrozenSolution, Neighbourhood, Solve
 from ksse.estimators.head import LinearHead, encoded, fit_head
 from ksse.estimators.labelled import LabelledRows
 from ksse.estimators.placement import fingerprint, merge_rows
@@ -29,6 +30,7 @@ from ksse.solver.backends import resolve_backend
 
 log = logging.getLogger(__name__)
 
+_Finished = MutableMapping[int, dict[str, Any]]  # each solved block's record, by its number
 _CHOICES = {"mode": ("transductive", "inductive"), "protocol": ("default", "paper")}
 
 
@@ -49,10 +51,13 @@ class KSSEClassifier(FeatureClassifier):
         tol, backend, distributed: As in `solve_channels`.
         solver: A stand-in for `solve_channels`, with its signature.
         graph_transform: Takes the graph, its training features and the affinity; returns the
-            graph to use.
+            graph to use and a record in plain values, as `ksse.analysis.Surgery` does.
     """
 
     stored_name = "KSSEClassifier"
+    scale_: ChannelScale
+    solution_: FrozenSolution
+    summary_: dict[str, Any]
 
     def __init__(
         self,
@@ -72,7 +77,7 @@ class KSSEClassifier(FeatureClassifier):
         device: str = "auto",
         distributed: bool = False,
         solver: Solve | None = None,
-        graph_transform: Callable[[Graph, torch.Tensor, Affinity], Graph] | None = None,
+        graph_transform: layout.GraphTransform | None = None,
         random_state: Any = 0,
     ) -> None:
         self.mode = mode
@@ -107,66 +112,62 @@ class KSSEClassifier(FeatureClassifier):
             self._solve_frozen(train, placement)
         elif share.problem_ == self.problem_ and hasattr(share, "solution_"):
             self.scale_, self.solution_ = share.scale_, share.solution_
+            self.summary_ = share.summary()
         else:
             raise InputError("share must hold a solve of the same data, with the same settings")
-        self.neighbourhood_ = next(self.solution_.neighbourhoods(self.seed_))
+        self.neighbourhood_ = self.solution_.neighbourhood(np.random.default_rng([self.seed_, 1]))
         head_rows = train[placement.frozen_rows] if self.protocol == "paper" else train
         self.training_rows_ = np.sort(head_rows.rows)
         with self._timed("head"):
             self.head_ = self._fit_head(head_rows, validation, train)
         self.fit_seconds_["head"] -= self.fit_seconds_["embed"]
-        self.summary_ = {
-            **self.solution_.summary(),
-            "training_rows": len(head_rows),
-            "penalty": self.head_.penalty,
-        }
+        self.summary_ |= {"training_rows": len(head_rows), "penalty": self.head_.penalty}
         return self._end_fit()
 
     def training_rows(self, X: Any, y: Any) -> np.ndarray:
         """What `training_rows_` would be after `fit`: the rows to give a baseline."""
+        if self.protocol != "paper":
+            return np.arange(len(X))
         trial = clone(self)
         train, _ = trial._begin_fit(X, y)
-        if self.protocol == "paper":
-            train = train[trial._place(train, trial._shape(train)).frozen_rows]
-        return np.sort(train.rows)
+        return np.sort(train.rows[trial._place(train, trial._shape(train)).frozen_rows])
 
     def predict_proba(self, X: Any) -> np.ndarray:
         if self.mode == "transductive":
             return self.predict_blocks(X).probabilities
         queries = self._queries(X)
         chunks = self.scale_.chunks(queries, None, choose_device(self.device))
-        embedded = (self.neighbourhood_.embed(chunk, self.backend) for chunk in chunks)
+        embedded = (self.neighbourhood_.embed(chunk, self._backend) for chunk in chunks)
         return self.head_.probabilities(embedded, len(queries))
 
-    def predict_blocks(
-        self, X: Any, finished: MutableMapping[int, dict[str, Any]] | None = None
-    ) -> BlockPrediction:
+    def predict_blocks(self, X: Any, finished: _Finished | None = None) -> BlockPrediction:
         """Transductive prediction. Blocks in `finished` are skipped, and new ones added to it."""
         queries, device = self._queries(X), choose_device(self.device)
         if self.mode != "transductive":
             raise InputError("only a transductive classifier predicts in blocks")
-        if self.problem_["own_solver"] and self.solver is None:
+        if self.problem_["solver"] and self.solver is None:
             raise InputError("this classifier was fitted with its own solver; set `solver` again")
-        finished = {} if finished is None else finished
         distinct, place = merge_rows(queries, self.seed_)
-        probabilities = np.empty((len(distinct), len(self.classes_)))
+        solve = self._solve(resolve_backend(self._backend, self.tol))  # or each block would log it
+        solver = BlockSolver(self.solution_, solve, self.reuse_beta, device)
+        probabilities = np.empty((len(queries), len(self.classes_)))
         blocks, records = self._blocks(distinct), []
         for number, (members, nodes) in enumerate(blocks):
-            block = self._scaled(queries, distinct[members], device)
-            key = fingerprint(block.cpu().numpy(), self.head_.parameters.numpy())
-            record = finished[number] if number in finished else {}  # noqa: SIM401
-            if record.get("key") != key:  # also when it is left from other queries or another fit
-                log.info("Solving block %d of %d", number + 1, len(blocks))
-                finished[number] = record = {"key": key, **self._solve_block(block, nodes)}
-            probabilities[members] = record["probabilities"].numpy()
+            chunks = self.scale_.chunks(queries, distinct[members], device)
+            block = gather(chunks, (len(members), self.n_features_in_), device)
+            compute = partial(self._solve_block, solver, block, nodes, number, len(blocks))
+            record = compute() if finished is None else self._kept(finished, number, block, compute)
+            probabilities[distinct[members]] = record["probabilities"].numpy()
             records.append({name: record[name] for name in record if name != "probabilities"})
-        return BlockPrediction(probabilities[place], records)
+        repeats = np.flatnonzero(distinct[place] != np.arange(len(queries)))
+        probabilities[repeats] = probabilities[distinct[place[repeats]]]
+        return BlockPrediction(probabilities, records)
 
     def summary(self) -> dict[str, Any]:
         return dict(self.summary_)
 
     def eigenvalue_curves(self) -> dict[str, list[Any]]:
-        return self.solution_.eigenvalue_curves(resolve_backend(self.backend))
+        return self.solution_.eigenvalue_curves(resolve_backend(self._backend))
 
     @property
     def graph_(self) -> Graph:
@@ -215,7 +216,8 @@ class KSSEClassifier(FeatureClassifier):
         return {
             "data": train.fingerprint,
             "settings": [*map(str, settings), shape.frozen, shape.thawed],
-            "own_solver": self.solver is not None,
+            "graph": [_identify(self.graph), _identify(self.graph_transform)],
+            "solver": _identify(self.solver),
         }
 
     def _solve_frozen(self, train: LabelledRows, placement: layout.Placement) -> None:
@@ -227,19 +229,23 @@ class KSSEClassifier(FeatureClassifier):
             if self.protocol != "paper":
                 self.scale_ = ChannelScale.of_rows(train.features, train.rows)
             device = choose_device(self.device)
-            features = self._scaled(train.features, train.rows[placement.rows], device)
+            chunks = self.scale_.chunks(train.features, train.rows[placement.rows], device)
+            features = gather_columns(chunks, (size, self.n_features_in_), device)
+        records = {}
         if self.graph_transform is not None:
             with self._timed("graph"):
-                graph = layout.checked_graph(self.graph_transform(graph, features, affinity), size)
+                graph, records["graph_transform"] = self.graph_transform(graph, features, affinity)
+                layout.checked_graph(graph, size)
         with self._timed("solve"):
             self.solution_ = FrozenSolution.found(
-                self._solve(features, graph, affinity=affinity),
+                self._solve(self._backend)(features, graph, affinity=affinity),
                 graph=graph,
                 affinity=affinity,
                 rows=torch.from_numpy(placement.rows),
                 thawed=torch.from_numpy(placement.thawed.copy()),
                 features=features,
             )
+        self.summary_ = self.solution_.summary() | records
 
     def _fit_head(
         self, rows: LabelledRows, validation: LabelledRows | None, train: LabelledRows
@@ -253,11 +259,11 @@ class KSSEClassifier(FeatureClassifier):
             chunks = self.scale_.chunks(labelled.features, labelled.rows, device)
             with self._timed("embed"):
                 if self.mode == "inductive":
-                    yield from (self.neighbourhood_.embed(chunk, self.backend) for chunk in chunks)
+                    yield from (self.neighbourhood_.embed(chunk, self._backend) for chunk in chunks)
                     return
                 is_validation = labelled is validation
                 nodes = np.full(len(labelled), -1) if is_validation else node_of_row[labelled.rows]
-                yield from self.solution_.embed_like_nodes(chunks, nodes, self.seed_, self.backend)
+                yield from self.solution_.embed_like_nodes(chunks, nodes, self.seed_, self._backend)
 
         if self.recipe is None and self.protocol != "paper":
             penalty = None if self.penalty is None else float(self.penalty)
@@ -266,25 +272,43 @@ class KSSEClassifier(FeatureClassifier):
         parameters = recipe.fit(*encoded(encode, rows, device), classes, device, self.seed_)
         return LinearHead(ChannelScale.identity(self.n_features_in_), parameters, None)
 
-    def _solve_block(self, queries: torch.Tensor, nodes: torch.Tensor) -> dict[str, Any]:
-        guess = self.neighbourhood_.embed(queries, self.backend)
-        solve = partial(self._solve, backend=resolve_backend(self.backend, self.tol))  # logged once
-        embedding, record = self.solution_.solve_block(
-            queries, nodes, guess, solve, self.reuse_beta
+    def _solve_block(
+        self, solver: BlockSolver, block: torch.Tensor, nodes: torch.Tensor, number: int, count: int
+    ) -> dict[str, Any]:
+        log.info("Solving block %d of %d", number + 1, count)
+        embedding, record = solver.embed(
+            block, self.neighbourhood_.embed(block, self._backend), nodes
         )
         probabilities = self.head_.probabilities([embedding], len(embedding))
         return {"probabilities": torch.from_numpy(probabilities), **record}
 
-    @property
-    def _solve(self) -> Solve:
-        options = {"tol": self.tol, "backend": self.backend, "distributed": self.distributed}
-        return partial(self.solver or solve_channels, **options, seed=self.seed_)
+    def _kept(
+        self,
+        finished: _Finished,
+        number: int,
+        block: torch.Tensor,
+        compute: Callable[[], dict[str, Any]],
+    ) -> dict[str, Any]:
+        """A record that is left from other queries, or from another fit, is computed again."""
+        key = fingerprint(block.cpu().numpy(), self.head_.parameters.numpy())
+        if number not in finished or (record := finished[number]).get("key") != key:
+            finished[number] = record = {"key": key, **compute()}
+        return record
 
-    def _scaled(
-        self, features: torch.Tensor, rows: np.ndarray, device: torch.device
-    ) -> torch.Tensor:
-        chunks = self.scale_.chunks(features, rows, device)
-        return gather(chunks, (len(rows), self.n_features_in_), device)
+    def _solve(self, backend: str) -> Solve:
+        return partial(
+            self.solver or solve_channels,
+            tol=self.tol,
+            backend=backend,
+            distributed=self.distributed,
+            seed=self.seed_,
+        )
+
+    @property
+    def _backend(self) -> str:
+        """With device="cpu", "auto" leaves the GPU alone."""
+        on_cpu = self.backend == "auto" and choose_device(self.device).type == "cpu"
+        return "numba" if on_cpu and resolve_backend("auto", self.tol) == "cuda" else self.backend
 
     @contextmanager
     def _timed(self, stage: str) -> Iterator[None]:
@@ -306,8 +330,18 @@ class KSSEClassifier(FeatureClassifier):
     def _restore(self, fitted: dict[str, Any]) -> None:
         self.scale_ = ChannelScale(**fitted["scale"])
         self.neighbourhood_ = Neighbourhood.from_state(fitted["neighbourhood"])
+        self.affinity = self.neighbourhood_.affinity
         if fitted["solution"] is not None:
             self.solution_ = FrozenSolution.from_state(fitted["solution"])
         self.head_ = LinearHead.from_state(fitted["head"])
         self.problem_, self.summary_ = fitted["problem"], fitted["summary"]
         self.training_rows_ = fitted["training_rows"].numpy()
+
+
+def _identify(part: Any) -> str | None:
+    """A graph by its edges and a function by its name, alike in every process."""
+    if isinstance(part, Graph):
+        return fingerprint(part.edges().numpy())
+    if isinstance(part, partial):
+        return _identify(part.func)
+    return None if part is None else getattr(part, "__qualname__", type(part).__qualname__)

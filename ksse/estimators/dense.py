@@ -1,5 +1,6 @@
 """Dense matrices of rows: where they are kept, and their products."""
 
+import math
 import tempfile
 from collections.abc import Iterable, Iterator
 
@@ -38,15 +39,10 @@ def gather(
     chunks: Iterable[torch.Tensor], shape: tuple[int, int], device: torch.device
 ) -> torch.Tensor:
     """Stack chunks as float32: on `device` if they fit, else in memory, else in a mapped file."""
-    size = 4 * shape[0] * shape[1]
-    fits_gpu = device.type == "cuda" and size <= torch.cuda.mem_get_info(device)[0] // 2
-    if fits_gpu or size <= HOST_MEMORY_LIMIT:
-        matrix = torch.empty(shape, dtype=torch.float32, device=device if fits_gpu else "cpu")
-        start = 0
-        for chunk in chunks:
-            matrix[start : start + len(chunk)] = chunk
-            start += len(chunk)
-        return matrix
+    if _fits_gpu(shape, device):
+        return _fill(torch.empty(shape, dtype=torch.float32, device=device), chunks)
+    if 4 * math.prod(shape) <= HOST_MEMORY_LIMIT:
+        return _fill(_host_matrix(shape), chunks)
     # Written before it is mapped, so that a full disk is an OSError and not a SIGBUS.
     with tempfile.TemporaryFile() as file:
         for chunk in chunks:
@@ -55,9 +51,35 @@ def gather(
         return torch.from_numpy(np.memmap(file, dtype=np.float32, mode="r+", shape=shape))
 
 
+def gather_columns(
+    chunks: Iterable[torch.Tensor], shape: tuple[int, int], device: torch.device
+) -> torch.Tensor:
+    """Stack chunks of rows as float32, stored a column after another."""
+    if _fits_gpu(shape, device):
+        return _fill(torch.empty(shape[::-1], dtype=torch.float32, device=device).T, chunks)
+    return _fill(_host_matrix(shape[::-1]).T, chunks)
+
+
 def inner_products(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     """`left @ right.T`. On AMD processors oneDNN computes it twice as fast as torch's default."""
     if left.is_cpu and left.dtype == torch.float32 and torch.backends.mkldnn.is_available():
         # The public route, through `to_mkldnn`, would copy a transposed operand on every call.
         return torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
     return left @ right.T
+
+
+def _fits_gpu(shape: tuple[int, int], device: torch.device) -> bool:
+    return device.type == "cuda" and 4 * math.prod(shape) <= torch.cuda.mem_get_info(device)[0] // 2
+
+
+def _host_matrix(shape: tuple[int, int]) -> torch.Tensor:
+    # NumPy asks for huge pages, which makes the first write several times cheaper.
+    return torch.from_numpy(np.empty(shape, dtype=np.float32))
+
+
+def _fill(matrix: torch.Tensor, chunks: Iterable[torch.Tensor]) -> torch.Tensor:
+    start = 0
+    for chunk in chunks:
+        matrix[start : start + len(chunk)] = chunk
+        start += len(chunk)
+    return matrix

@@ -1,4 +1,4 @@
-"""The solved graph of training rows, and the two ways to embed further rows against it."""
+"""The solved graph of training rows, and the embedding of further rows with no solve."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -50,7 +50,7 @@ class FrozenSolution:
     affinity: Affinity
     rows: torch.Tensor  # (N,) each node's training row, by its place in hash order
     thawed: torch.Tensor  # the nodes that queries take over
-    features: torch.Tensor  # (N, D), scaled
+    features: torch.Tensor  # (N, D), scaled, and a channel after another as the solver reads them
     embedding: torch.Tensor  # (N, D)
     beta: torch.Tensor  # (D,), as are the rest
     residual: torch.Tensor
@@ -65,15 +65,13 @@ class FrozenSolution:
         kept = {field.name for field in fields(cls)} - problem.keys()
         return cls(**problem, **{name: getattr(solution, name) for name in kept})
 
-    def neighbourhoods(self, seed: int) -> Iterator[Neighbourhood]:
-        """Endless seeded sets of frozen nodes, each as large as a node's own neighbourhood."""
+    def neighbourhood(self, rng: np.random.Generator) -> Neighbourhood:
+        """A random set of frozen nodes, as large as a node's own neighbourhood."""
         frozen = np.delete(np.arange(self.graph.size), self.thawed.numpy())
         degree = round(2 * self.graph.edge_count / self.graph.size)
-        rng = np.random.default_rng([seed, 1])
-        while True:
-            nodes = torch.from_numpy(rng.choice(frozen, degree, replace=degree > len(frozen)))
-            values = self.features[nodes].contiguous(), self.embedding[nodes].float().contiguous()
-            yield Neighbourhood(*values, self.beta, self.mean, self.std, self.affinity)
+        nodes = torch.from_numpy(rng.choice(frozen, degree, replace=degree > len(frozen)))
+        values = self.features[nodes].contiguous(), self.embedding[nodes].float().contiguous()
+        return Neighbourhood(*values, self.beta, self.mean, self.std, self.affinity)
 
     def embed_like_nodes(
         self, chunks: Iterable[torch.Tensor], nodes: np.ndarray, seed: int, backend: str
@@ -82,45 +80,15 @@ class FrozenSolution:
 
         The neighbours change from chunk to chunk, as they do from node to node in a solve.
         """
-        start = 0
-        for chunk, neighbours in zip(chunks, self.neighbourhoods(seed), strict=False):
+        start, rng = 0, np.random.default_rng([seed, 2])
+        for chunk in chunks:
             own = torch.from_numpy(nodes[start : start + len(chunk)])
             start += len(chunk)
             result = torch.empty_like(chunk)
             result[own >= 0] = self.embedding[own[own >= 0]].to(chunk)
             if (own < 0).any():
-                result[own < 0] = neighbours.embed(chunk[own < 0], backend)
+                result[own < 0] = self.neighbourhood(rng).embed(chunk[own < 0], backend)
             yield result
-
-    def solve_block(
-        self,
-        queries: torch.Tensor,
-        nodes: torch.Tensor,
-        guess: torch.Tensor,
-        solve: Solve,
-        reuse_beta: bool,
-    ) -> tuple[torch.Tensor, dict[str, Any]]:
-        """The queries' exact embedding on `nodes`, and a record of how the solve went.
-
-        Every block starts from this solution, so none depends on the blocks before it.
-        """
-        features = self.features.to(queries.device, copy=True)
-        start = self.embedding.to(queries.device, copy=True)
-        features[nodes], start[nodes] = queries, guess.to(start)
-        beta = {"beta": self.beta} if reuse_beta else {}
-        found = solve(
-            features, self.graph, affinity=self.affinity, start=(self.beta, start), **beta
-        )
-        start[nodes] = 0  # signs are aligned on the nodes that the two graphs share
-        overlap = start.mul_(found.embedding).sum(0)
-        embedding = found.embedding[nodes] * torch.where(overlap < 0, -1, 1)
-        # With beta held, one Newton step says how far the true crossing has moved.
-        drift = found.eigenvalue / self.slope if reuse_beta else found.beta / self.beta - 1
-        return embedding, {
-            "beta_drift": drift.abs()[self.converged].float(),
-            "max_residual": float(found.residual.max()),
-            "status": _count(found.status),
-        }
 
     @property
     def converged(self) -> torch.Tensor:
@@ -152,7 +120,7 @@ class FrozenSolution:
             "frozen": self.graph.size - len(self.thawed),
             "thawed": len(self.thawed),
             "backend": self.backend,
-            "status": _count(self.status),
+            "status": count_statuses(self.status),
             "max_residual": float(self.residual.max()),
             "beta_min_median_max": np.quantile(beta, [0, 0.5, 1]).tolist() if len(beta) else None,
         }
@@ -171,26 +139,7 @@ class FrozenSolution:
         return cls(**{**state, **rebuilt})
 
 
-@dataclass(frozen=True)
-class BlockPrediction:
-    """Transductive probabilities, with a record of each block's solve."""
-
-    probabilities: np.ndarray
-    blocks: list[dict[str, Any]]
-
-    def summary(self) -> dict[str, Any]:
-        """Drift is |beta of a block / beta of the fit - 1|, over blocks and converged channels."""
-        drift = torch.cat([block["beta_drift"] for block in self.blocks])
-        return {
-            "blocks": len(self.blocks),
-            "beta_drift_median": float(drift.median()) if len(drift) else None,
-            "beta_drift_max": float(drift.max()) if len(drift) else None,
-            "max_residual": max(block["max_residual"] for block in self.blocks),
-            "status": dict(sum((Counter(block["status"]) for block in self.blocks), Counter())),
-        }
-
-
-def _count(statuses: Iterable[Status]) -> dict[str, int]:
+def count_statuses(statuses: Iterable[Status]) -> dict[str, int]:
     return dict(Counter(map(str, statuses)))
 
 

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import torch
 
+from ksse.affinity import Affinity
 from ksse.arrays import whole_number
 from ksse.errors import InputError
 from ksse.estimators.placement import stratified_subset
@@ -12,6 +15,7 @@ from ksse.graph import Graph, qc_graph
 from ksse.graph.general import check_graph_limits
 
 GraphFamily = Callable[..., Graph]  # called with size, column_weight and seed, by name
+GraphTransform = Callable[[Graph, torch.Tensor, Affinity], tuple[Graph, dict[str, Any]]]
 
 _COLUMN_WEIGHT = 48
 _FROZEN_PER_THAWED = 4

@@ -156,12 +156,13 @@ def test_family_transform_and_affinity_reach_the_solver():
 
     def transform(graph, features, affinity):
         seen["features"], seen["graph"] = features, ksse.qc_graph(graph.size, 25, seed=8)
-        return ksse.Graph.from_edges(seen["graph"].edges(), graph.size)
+        return ksse.Graph.from_edges(seen["graph"].edges(), graph.size), {"moves": 3}
 
     affinity = ksse.GaussianAffinity(2.0)
     settings = {"graph": family, "graph_transform": transform, "affinity": affinity}
     model = KSSEClassifier(random_state=5, **settings, **SMALL).fit(*TRAIN)
     assert seen["asked"] == (120, 20, 5)
+    assert model.summary()["graph_transform"] == {"moves": 3}
     expected = ksse.solve_channels(seen["features"], seen["graph"], affinity=affinity)
     np.testing.assert_allclose(model.solution_.beta, expected.beta, rtol=1e-3)
 
@@ -205,7 +206,7 @@ TWO_RINGS = ksse.Graph.from_edges([(i, (i + 2) % 40) for i in range(40)], 40)
     ("settings", "message"),
     [
         ({"graph": TWO_RINGS}, r"disconnected \(2 components\)"),
-        ({"graph_size": 40, "column_weight": 9, "graph_transform": lambda *_: TWO_RINGS}, "discon"),
+        ({"graph_size": 40, "graph_transform": lambda *_: (TWO_RINGS, {})}, "disconnected"),
         ({"graph": TWO_RINGS, "graph_size": 50}, "40 nodes, but graph_size is 50"),
         ({"graph": TWO_RINGS, "column_weight": 5}, "its own column weight"),
         ({"graph": "graph.txt"}, "must be a ksse.Graph"),

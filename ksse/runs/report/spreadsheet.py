@@ -1,6 +1,7 @@
 """CSV files that a spreadsheet opens without running anything in them."""
 
 import csv
+import io
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,12 +13,16 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"-\d*\.?\d+([eE][+-]?\d+)?")
 
 
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    """Bytes of a file name that are not UTF-8 come out as escapes."""
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_inert, row) for row in rows)
+    return text.getvalue().encode("utf-8", "backslashreplace").decode()
+
+
 def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
-    with (
-        atomic_path(path) as scratch,
-        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
-        csv.writer(file).writerows(map(_inert, row) for row in rows)
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(csv_text(rows).encode())
 
 
 def _inert(value: Any) -> Any:
