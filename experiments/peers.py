@@ -91,6 +91,17 @@ def arpack(basis_size: int) -> Eigensolver:
     return solve
 
 
+def cupy_lanczos(basis_size: int) -> Eigensolver:
+    from cupyx.scipy.sparse.linalg import LinearOperator, eigsh
+
+    def solve(problem: CsrProblem, start: Array, tol: float) -> tuple[float, Array]:
+        operator = problem.operator(LinearOperator)
+        values, vectors = eigsh(operator, 1, which="LA", v0=start.copy(), ncv=basis_size, tol=tol)
+        return float(values[0]), vectors[:, 0]
+
+    return solve
+
+
 def primme(problem: CsrProblem, start: Array, tol: float) -> tuple[float, Array]:
     from primme import eigsh
 

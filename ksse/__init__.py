@@ -11,10 +11,14 @@ __version__ = "0.1.0"
 _PUBLIC_NAMES = {
     "ksse.affinity": ["Affinity", "GaussianAffinity", "PaperAffinity"],
     "ksse.contrastive.losses": ["SpectralContrastiveLoss"],
-    "ksse.errors": ["ConvergenceError", "InputError", "KSSEError"],
+    "ksse.errors": ["BackendError", "ConvergenceError", "InputError", "KSSEError"],
+    "ksse.estimators.adamw": ["AdamWRecipe"],
+    "ksse.estimators.base": ["restore_estimator"],
+    "ksse.estimators.baselines": ["LinearProbe", "WeightedKNN"],
     "ksse.estimators.classifier": ["KSSEClassifier"],
     "ksse.estimators.self_consistent": ["SelfConsistentClassifier"],
     "ksse.graph": ["Graph", "QCGraph", "qc_graph", "read_qc", "write_qc"],
+    "ksse.runs.model": ["load_model"],
     "ksse.solver": ["ChannelSolution", "Status", "critical_point", "solve_channels"],
 }
 _HOME = {name: module for module, names in _PUBLIC_NAMES.items() for name in names}

@@ -9,9 +9,9 @@ from ksse.graph import Graph
 from ksse.solver.driver import Search, Status
 from ksse.solver.mean_field import mean_field
 from ksse.solver.operator import SAFE_GAP, Batch, Operator
+from ksse.solver.threads import cached_pieces
 
 STATISTICS = ("beta", "residual", "eigenvalue", "slope", "mean", "std")
-_TRANSPOSED_AT_ONCE = 1 << 17
 _FARTHEST_START = 3  # as a factor on the mean field's beta; far above, lambda_min flattens out
 _LEAST_RESEMBLANCE = 0.5  # the cosine between a trustworthy start and the mean field's vector
 _CODES = {status: code for code, status in enumerate(Status)}
@@ -45,11 +45,9 @@ class ChannelJob:
         in_place = embedding.device == values.device
         iterate = embedding if in_place else torch.empty_like(values)
         scale = eigenvectors if in_place else torch.empty_like(values)
-        guess = mean_field(values, low, high, self.operator.affinity)
-        guess.at_nodes(out=iterate)
+        guess = mean_field(values, low, high, self.operator.affinity, out=iterate)
         beta, expected_gap = _expectations(guess.spectrum, graph)
         extreme = np.abs((guess.similarity_range - mean) / std).max(axis=0)
-        del guess
         self._use_given_start(columns, beta, iterate, expected_gap)
         search = Search(
             self.operator,
@@ -67,7 +65,9 @@ class ChannelJob:
         status[empty | (unreliable & (status == Status.CONVERGED))] = Status.ILL_CONDITIONED
         status[constant] = Status.CONSTANT
         search.beta[empty] = 0
-        _finish_vectors(values, iterate, scale, empty | ~np.isfinite(search.residual))
+        void = empty | ~np.isfinite(search.residual)
+        for rows in cached_pieces(len(values), graph.size, values.device):
+            _finish_vectors(values[rows], iterate[rows], scale[rows], void[rows])
         if not in_place:
             embedding.copy_(iterate)
             eigenvectors.copy_(scale)
@@ -115,10 +115,10 @@ class ChannelJob:
 def _transposed(columns: torch.Tensor, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
     """A fresh, contiguous copy of the transpose."""
     rows = torch.empty(columns.shape[::-1], dtype=dtype, device=device)
-    # On a CPU, pieces that fit in cache transpose several times faster than the whole.
-    step = max(1, _TRANSPOSED_AT_ONCE // len(rows)) if rows.is_cpu else len(columns)
-    for first in range(0, len(columns), step):
-        rows[:, first : first + step] = columns[first : first + step].to(device).contiguous().T
+    if columns.T.is_contiguous():
+        return rows.copy_(columns.T)
+    for piece in cached_pieces(len(columns), 2 * len(rows), device):
+        rows[:, piece] = columns[piece].to(device).contiguous().T
     return rows
 
 

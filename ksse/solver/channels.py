@@ -103,7 +103,7 @@ def solve_channels(
     *columns_of_statistics, codes = statistics.T.contiguous()
     solution = ChannelSolution(
         **dict(zip(STATISTICS, columns_of_statistics, strict=True)),
-        status=[list(Status)[code] for code in codes.long().tolist()],
+        status=np.array(list(Status), dtype=object)[codes.long().numpy()].tolist(),
         eigenvectors=eigenvectors.T,
         embedding=embedding.T,
         backend=operator.name,

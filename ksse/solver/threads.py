@@ -1,13 +1,23 @@
-"""Spread a kernel that releases the GIL over as many threads as torch may use."""
+"""Cut work into pieces, for the CPU's threads and for its cache."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+import torch
+
+_CACHED_VALUES = 1 << 18
 _PIECES_PER_THREAD = 16  # items differ in cost, so threads take small pieces as they come free
 
 
+def cached_pieces(count: int, values_each: int, device: torch.device) -> list[slice]:
+    """Slices of range(count) whose temporaries stay in a CPU's cache. A GPU takes all at once."""
+    fitting = torch.get_num_threads() * max(1, _CACHED_VALUES // values_each)
+    step = fitting if device.type == "cpu" else count
+    return [slice(first, first + step) for first in range(0, count, step)]
+
+
 def run_in_pieces(task: Callable[[int, slice], None], count: int, threads: int) -> None:
-    """Call `task(thread, piece)` on slices that cover range(count) once."""
+    """Call `task(thread, piece)`, which releases the GIL, on slices that cover range(count)."""
     threads = min(threads, count)
     if threads <= 1:
         task(0, slice(0, count))

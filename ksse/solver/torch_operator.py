@@ -148,7 +148,7 @@ def _highest_ritz_vectors(
             matrix[:, index[1:], index[1:]] -= 1e3 * (lower[:, :-1] == 0)  # never pick the zeros
             values, mixtures = np.linalg.eigh(matrix)
             mixture[open_columns, :size] = mixtures[open_columns, :, -1]
-            crowded[open_columns] = (values[:, -1] - values[:, -2] < SAFE_GAP)[open_columns]
+            crowded[open_columns] = ((values > values[:, -1:] - SAFE_GAP).sum(1) > 1)[open_columns]
             with np.errstate(all="ignore"):
                 factors = np.maximum(goal.level[:, None] - values, 0) / lower
                 growth[open_columns] = np.nan_to_num(factors.prod(axis=1))[open_columns]

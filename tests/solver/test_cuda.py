@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 
-from tests.solver.nvrtc import compile_kernels
 from ksse import GaussianAffinity, PaperAffinity, qc_graph, solve_channels
 from ksse.errors import BackendError
 from ksse.resources import shipped_directory
@@ -16,6 +15,7 @@ from ksse.solver import cuda_check, cuda_operator, cuda_runtime
 from ksse.solver.operator import ROUND_STEPS, Batch, Goal
 from tests import truth
 from tests.solver.emulation import check_arguments, emulate_gpu, signatures
+from tests.solver.nvrtc import compile_kernels
 from tests.solver.problems import GRAPHS, mixed_channels
 
 SOURCES = {path.name: path.read_text() for path in shipped_directory("kernels").glob("*.cu")}
