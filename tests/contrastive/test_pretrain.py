@@ -194,18 +194,27 @@ def test_wandb_gets_the_epochs_and_the_estimates(pretrained, tiny, tmp_path, mon
     assert pretrain(tmp_path / "run", *tiny, "logger=wandb") == 0
     wandb.teardown()
     rows = history(read_back(tmp_path / "run/wandb/latest-run"))
-    assert [row["loss"] for row in rows[:3]] == [row["loss"] for row in epochs(pretrained)]
-    assert (
-        rows[3]["estimates/alpha"] == read_json(pretrained / "results.json")["estimates"]["alpha"]
-    )
+    results = read_json(pretrained / "results.json")
+    expected = {
+        "loss": [row["loss"] for row in epochs(pretrained)],
+        "val/knn_top1": [row["val/knn_top1"] for row in epochs(pretrained)[1:]],
+        "estimates/alpha": [results["estimates"]["alpha"]],
+        "linear_probe_vote/val/top1": [results["methods"]["linear_probe_vote"]["val"]["top1"]],
+    }
+    assert {name: [row[name] for row in rows if name in row] for name in expected} == expected
 
 
-def test_two_devices_share_a_run(pretrained, tiny, tmp_path):
-    command = [sys.executable, "-m", "ksse", "pretrain", *tiny, "compute.devices=2"]
-    interface = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    subprocess.run(
-        [*command, f"hydra.run.dir={tmp_path}"], env=os.environ | interface, check=True, timeout=900
-    )
+def test_two_devices_share_a_run_that_stops_and_resumes(pretrained, tiny, tmp_path):
+    ksse = [sys.executable, "-m", "ksse"]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    settings = [*tiny, "compute.devices=2", "monitor.checkpoint_seconds=1e-9"]
+    command = [*ksse, "pretrain", *settings, f"hydra.run.dir={tmp_path}"]
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as leader:
+        assert any(line.startswith("Saved step 2 ") for line in leader.stderr)
+        leader.terminate()
+        leader.stderr.read()  # It ends once both ranks have gone.
+    assert leader.returncode != 0
+    subprocess.run([*ksse, "resume", tmp_path], env=environment, check=True, timeout=900)
     assert read_json(tmp_path / "results.json")["training"]["steps"] == 12
     # On a CPU each rank normalises its own half of a batch, so the runs are only alike.
     found, expected = ([row["loss"] for row in epochs(run)] for run in (tmp_path, pretrained))

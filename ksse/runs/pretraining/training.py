@@ -3,9 +3,7 @@
 import json
 import logging
 import os
-import signal
 import time
-import warnings
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -19,6 +17,7 @@ from ksse.arrays import positive_number, whole_number
 from ksse.data.compute import Compute
 from ksse.errors import ConvergenceError, InputError
 from ksse.estimators.baselines import WeightedKNN
+from ksse.modules.containment import contained_lightning
 from ksse.modules.pretraining.encoder import CHECKPOINT, Encoder
 from ksse.modules.pretraining.module import Pretraining, Training
 from ksse.runs.lightning_logger import RunLogger
@@ -56,32 +55,23 @@ def train(
     module = Pretraining(encoder, settings, corpus.images, corpus.rows["pretrain"], seed, workers)
     keeper = _Keeper(run, module, corpus, watching, seed)
     if module.steps_done < module.total_steps:
-        logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
-        trainer = Trainer(
-            **_placement(compute, module.batch_size),
-            precision=_PRECISIONS[encoder.precision(compute)],
-            max_epochs=1,
-            callbacks=[keeper],
-            logger=RunLogger(run),
-            log_every_n_steps=0,
-            use_distributed_sampler=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-            default_root_dir=run.path,
-        )
-        if compute.on_gpu and trainer.world_size > 1:
-            encoder.share_batch_norms()
-        with run.timed("training"), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*(does not have many workers|LeafSpec)")
-            on_interrupt = signal.getsignal(signal.SIGINT)
-            try:
-                trainer.fit(module)
-            except SystemExit as stop:  # Lightning turns Ctrl-C into a plain exit, and mutes it.
-                if isinstance(stop.__context__, KeyboardInterrupt):
-                    signal.signal(signal.SIGINT, on_interrupt)
-                    raise KeyboardInterrupt from None
-                raise
+        with run.timed("training"), contained_lightning() as signals:
+            trainer = Trainer(
+                **_placement(compute, module.batch_size),
+                precision=_PRECISIONS[encoder.precision(compute)],
+                max_epochs=1,
+                callbacks=[signals, keeper],
+                logger=RunLogger(run),
+                log_every_n_steps=0,
+                use_distributed_sampler=False,
+                enable_checkpointing=False,
+                enable_progress_bar=False,
+                enable_model_summary=False,
+                default_root_dir=run.path,
+            )
+            if compute.on_gpu and trainer.world_size > 1:
+                encoder.share_batch_norms()
+            trainer.fit(module)
     return {
         "images": len(module.rows),
         "steps": module.steps_done,
