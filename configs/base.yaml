@@ -4,6 +4,7 @@ defaults:
   - _self_
 
 seed: 0
+notes: {} # your own keys, such as +notes.idea=wider; they are recorded and change nothing
 
 hydra:
   run:

@@ -14,7 +14,7 @@ defaults:
 test: auto # auto scores test in a single run, and validation alone in a sweep
 device: auto
 cache_dir: null
-labels_per_class: null
+labels_per_class: null # keep this many labels; the other training rows become unlabelled
 validation:
   fraction: 0.2
   limit: 10000
@@ -32,8 +32,14 @@ methods:
   ksse_inductive:
     _target_: ksse.KSSEClassifier
     mode: inductive
+  self_consistent:
+    _target_: ksse.SelfConsistentClassifier
+    mode: transductive
+    n_neighbours: 10
+    n_components: 128
+    operator: bethe_hessian
   linear_probe:
     _target_: ksse.estimators.baselines.LinearProbe
   knn:
     _target_: ksse.estimators.baselines.WeightedKNN
-save_baselines: [linear_probe] # these join KSSE in model.pt
+unsaved_methods: [knn] # left out of model.pt; k-NN would hold every training row

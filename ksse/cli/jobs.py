@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
@@ -10,9 +11,11 @@ from ksse.cli import ranks
 from ksse.cli.compose import build
 from ksse.cli.main import SUBCOMMANDS
 from ksse.errors import InputError, KSSEError
-from ksse.runs.directory import RunDirectory
+from ksse.runs.attempts import attempt, logging_to
+from ksse.runs.directory import RunDirectory, exclusive
 from ksse.runs.failures import describe, is_expected
-from ksse.runs.run import Run, attempt
+from ksse.runs.run import Run
+from ksse.runs.tables import results_table
 
 logger = logging.getLogger(__name__)
 Execute = Callable[[dict[str, Any], Run], None]
@@ -20,27 +23,34 @@ Execute = Callable[[dict[str, Any], Run], None]
 
 def run_job(directory: RunDirectory, execute: Execute | None = None) -> None:
     """Execute the run's own command unless it has finished, or else `execute` on its config."""
-    if execute is None and directory.state == "finished":
-        return
-    with attempt(directory) as run:
-        ranks.lead(directory.path)
-        config = directory.config
-        with run.logging_to(build(config["logger"])):
-            (execute or _command_of(directory))(config, run)
+    with exclusive(directory.path):
+        if execute is None and directory.record["state"] == "finished":
+            return
+        with attempt(directory) as run:
+            ranks.lead(directory.path)
+            config = directory.config
+            with logging_to(build(config["logger"]), run):
+                (execute or _command_of(directory))(config, run)
+
+
+def record_death(directory: RunDirectory, cause: str) -> None:
+    """A killed process could tell neither its directory nor its logger."""
+    with exclusive(directory.path):
+        directory.update(state="failed", error=cause)
+        destination = build(directory.config["logger"])
+        Run(directory).attach(destination)
+        destination.finish(False)
 
 
 def run_alone(directory: RunDirectory) -> int:
-    try:
-        run_job(directory)
-    except Exception as error:
-        if is_expected(error) or os.environ.get("HYDRA_FULL_ERROR") == "1":
-            raise
-        trace = directory.path / "traceback.txt"
-        raise KSSEError(f"{describe(error)} (traceback in {trace})") from error
-    except BaseException:
-        logger.info("Stopped. Continue with: ksse resume %s", directory.path)
-        raise
-    logger.info("Saved in %s", directory.path)
+    if directory.state == "finished":
+        ranks.lead(directory.path)
+        logger.info("%s has already finished", directory.path)
+    else:
+        _run_in_this_process(directory)
+        logger.info("Saved in %s", directory.path)
+    if directory.command == "run" and (results := directory.results):
+        print(results_table(results))
     return 0
 
 
@@ -51,6 +61,19 @@ def follow() -> int:
     if directory.record["state"] != "finished":
         _command_of(directory)(directory.config, Run(directory, is_writer=False))
     return 0
+
+
+def _run_in_this_process(directory: RunDirectory) -> None:
+    try:
+        run_job(directory)
+    except Exception as error:
+        if is_expected(error) or os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        trace = directory.path / "traceback.txt"
+        raise KSSEError(f"{describe(error)} (traceback in {trace})") from error
+    except BaseException:
+        logger.info("Stopped. Continue with: ksse resume %s", shlex.quote(str(directory.path)))
+        raise
 
 
 def _command_of(directory: RunDirectory) -> Execute:

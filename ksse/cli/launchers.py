@@ -1,6 +1,8 @@
 """Hand a sweep's unfinished jobs to a Hydra launcher, and sum up."""
 
 import logging
+import shlex
+import time
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
 from ksse.cli.compose import hydra_session
+from ksse.cli.main import show_progress
 from ksse.cli.worker import run_in_worker
 from ksse.errors import InputError, KSSEError
 from ksse.runs.failures import describe
@@ -18,33 +21,36 @@ from ksse.runs.sweep import Sweep
 from ksse.runs.tables import sweep_table
 
 logger = logging.getLogger(__name__)
+_POLL_SECONDS = 0.5
 
 
 def run_sweep(sweep: Sweep, launcher_overrides: list[str]) -> int:
+    place = shlex.quote(str(sweep.path))
     try:
         _launch(sweep, launcher_overrides)
+        _wait_for_others(sweep)
     except (KeyboardInterrupt, SystemExit):
-        logger.info("Stopped. Continue with: ksse resume %s", sweep.path)
+        logger.info("Stopped. Continue with: ksse resume %s", place)
         raise
     print(sweep_table(sweep))
     if unfinished := sum(job.state != "finished" for job in sweep.jobs):
         raise KSSEError(
             f"{unfinished} of {len(sweep.jobs)} jobs did not finish; a failed job keeps its "
-            f"traceback.txt, and `ksse resume {sweep.path}` tries again"
+            f"traceback.txt, and `ksse resume {place}` tries again"
         )
-    logger.info("Next: ksse report %s", sweep.path)
+    if sweep.jobs[0].command == "run":
+        logger.info("Next: ksse report %s", place)
     return 0
 
 
 def _launch(sweep: Sweep, overrides: list[str]) -> None:
     """Each job has its config on disk, so the launcher only carries the job's number."""
-    due = [[f"job={n}"] for n, job in enumerate(sweep.jobs) if job.state != "finished"]
+    states = [job.state for job in sweep.jobs]
+    due = [[f"job={n}"] for n, state in enumerate(states) if state not in ("finished", "running")]
     if not due:
         return
-    labels = [
-        " ".join([f"Job {number}:", *(f"{key}={value}" for key, value in choices.items())])
-        for number, choices in enumerate(sweep.choices)
-    ]
+    logger.info("Launching %d of %d jobs in %s", len(due), len(states), sweep.path)
+    labels = [" ".join(map("=".join, choices.items())) for choices in sweep.choices]
     task = partial(_task, [job.path.absolute() for job in sweep.jobs], labels)
     with hydra_session(sweep.jobs[0].command) as loader:
         config = loader.load_configuration(_register(sweep), overrides, RunMode.MULTIRUN)
@@ -61,7 +67,19 @@ def _launch(sweep: Sweep, overrides: list[str]) -> None:
 
 
 def _task(paths: list[Path], labels: list[str], config: DictConfig) -> None:
-    run_in_worker(paths[config.job], labels[config.job])
+    try:
+        run_in_worker(paths[config.job], config.job, labels[config.job])
+    finally:
+        show_progress()
+
+
+def _wait_for_others(sweep: Sweep) -> None:
+    """Jobs outlive the launcher that started them, on a cluster or after a kill."""
+    for number, job in enumerate(sweep.jobs):
+        if job.state == "running":
+            logger.info("Waiting for job %d, which another process is running", number)
+        while job.state == "running":
+            time.sleep(_POLL_SECONDS)
 
 
 def _register(sweep: Sweep) -> str:

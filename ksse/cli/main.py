@@ -63,9 +63,12 @@ def main(argv: list[str] | None = None) -> int:
         return 1
 
 
-def show_progress() -> None:
+def show_progress(prefix: str = "") -> None:
+    logging.raiseExceptions = False  # a full disk gets one line, not one traceback a message
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter(prefix + "%(message)s"))
     logger = logging.getLogger("ksse")
-    logger.handlers = [logging.StreamHandler()]
+    logger.handlers = [handler]
     logger.setLevel(logging.INFO)
     logger.propagate = False
 

@@ -6,14 +6,18 @@ its command line.
 
 import atexit
 import os
+from datetime import timedelta
 from pathlib import Path
+from typing import NoReturn
 
 from ksse.errors import InputError
 
 _DIRECTORY = "KSSE_RUN_DIR"
+# The other ranks wait while rank 0 fits the baselines. If it dies, torchrun ends them at once.
+_PATIENCE = timedelta(days=1)
 
 
-def is_lightning_child() -> bool:
+def _is_lightning_child() -> bool:
     return _DIRECTORY in os.environ and os.environ.get("LOCAL_RANK", "0") != "0"
 
 
@@ -22,15 +26,19 @@ def under_torchrun() -> bool:
 
 
 def is_follower() -> bool:
-    return is_lightning_child() or (under_torchrun() and os.environ["RANK"] != "0")
+    return _is_lightning_child() or (under_torchrun() and os.environ["RANK"] != "0")
 
 
-def refuse_in_sweep(*, always: bool = False) -> None:
-    if always or under_torchrun():
-        raise InputError(
-            "a sweep runs each job in one process: drop torchrun, solver.distributed and extra "
-            "tasks or nodes, and spread the jobs with hydra/launcher=joblib or slurm"
-        )
+def refuse_several(setting: str) -> NoReturn:
+    raise InputError(
+        f"a sweep runs each job in one process, so drop {setting}: cache features on all GPUs "
+        "with `ksse extract`, and spread the jobs with hydra/launcher=joblib or slurm"
+    )
+
+
+def refuse_torchrun() -> None:
+    if under_torchrun():
+        refuse_several("torchrun")
 
 
 def lead(path: Path) -> None:
@@ -41,7 +49,7 @@ def lead(path: Path) -> None:
 
 
 def leaders_directory() -> Path:
-    return Path(os.environ[_DIRECTORY] if is_lightning_child() else _broadcast(""))
+    return Path(os.environ[_DIRECTORY] if _is_lightning_child() else _broadcast(""))
 
 
 def _broadcast(text: str) -> str:
@@ -50,8 +58,14 @@ def _broadcast(text: str) -> str:
 
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))
-    distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
-    atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+    backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+    distributed.init_process_group(backend, timeout=_PATIENCE)
+
+    @atexit.register
+    def leave() -> None:
+        if distributed.is_initialized():
+            distributed.destroy_process_group()
+
     message = [text]
     distributed.broadcast_object_list(message, src=0)
     return message[0]

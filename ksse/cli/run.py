@@ -3,30 +3,27 @@
 from functools import partial
 from typing import Any
 
-from ksse.cli import ranks
 from ksse.cli.compose import build
 from ksse.cli.jobs import run_job
 from ksse.cli.wiring import build_methods
 from ksse.data import Compute, FeatureSets, load_features
+from ksse.data.digests import fingerprint
 from ksse.errors import InputError
 from ksse.runs.directory import RunDirectory
 from ksse.runs.evaluation import evaluate
 from ksse.runs.run import Run
-from ksse.runs.tables import results_table
 from ksse.storage import Format
 
 SPLIT = Format("ksse-split", 1)
 
 
 def execute(config: dict[str, Any], run: Run) -> None:
-    if config["test"] not in ("auto", True, False):
+    if config["test"] != "auto" and not isinstance(config["test"], bool):
         raise InputError(f"test must be auto, true or false, not {config['test']!r}")
     if run.in_sweep:
         _evaluate(config, run, "every_cell" if config["test"] is True else None)
     else:
-        results = _evaluate(config, run, "run" if config["test"] else None)
-        if run.is_writer:
-            print(results_table(results))
+        _evaluate(config, run, "run" if config["test"] else None)
 
 
 def score_on_test(job: RunDirectory) -> None:
@@ -51,18 +48,14 @@ def load_dataset(config: dict[str, Any], validation_indices: Any = None) -> Feat
     )
 
 
-def _evaluate(config: dict[str, Any], run: Run, test_reason: str | None) -> dict[str, Any]:
-    if config["solver"]["distributed"] != ranks.under_torchrun():
-        raise InputError(
-            "solver.distributed=true and several ranks go together: "
-            "torchrun --nproc-per-node N -m ksse solver.distributed=true"
-        )
+def _evaluate(config: dict[str, Any], run: Run, test_reason: str | None) -> None:
     methods = build_methods(config, run)  # first: a mistyped setting should cost no extraction
     split = run.path / "split.json"
     with run.timed("features"):
         saved = SPLIT.load(split)["validation_indices"] if split.exists() else None
         sets = load_dataset(config, saved)
-    run.check_data(sets.fingerprint)
+    weights = sets.backbone and sets.backbone["weights_digest"]
+    run.check_data(sets.fingerprint, source=fingerprint(sets.source_fingerprint, weights))
     if run.is_writer and not split.exists():
         SPLIT.save(split, {"validation_indices": sets.validation_indices})
-    return evaluate(run, sets, methods, test_reason)
+    evaluate(run, sets, methods, test_reason)

@@ -7,13 +7,16 @@ override of it would otherwise reach nothing.
 from collections.abc import Callable
 from typing import Any
 
+from ksse.arrays import whole_number
+from ksse.cli import ranks
 from ksse.cli.compose import build
 from ksse.data.digests import fingerprint
 from ksse.errors import InputError
 from ksse.estimators.base import FeatureClassifier
 from ksse.estimators.classifier import KSSEClassifier
+from ksse.estimators.layout import build_graph, checked_graph
 from ksse.graph import Graph, read_qc
-from ksse.runs.methods import Method
+from ksse.runs.methods import Method, is_shipped
 from ksse.runs.run import Run, Stored
 
 # KSSEClassifier's parameter for each key of the config.
@@ -30,41 +33,55 @@ _KSSE_PARAMETERS = {
         "tol": "tol",
         "backend": "backend",
         "reuse_beta": "reuse_beta",
-        "distributed": "distributed",
     },
     "protocol": {"name": "protocol", "penalty": "penalty", "recipe": "recipe"},
 }
 
 
 def build_methods(config: dict[str, Any], run: Run) -> dict[str, Method]:
+    seed = whole_number(config["seed"], "seed", minimum=0)
     ksse_parameters = _ksse_parameters(config, run)
     methods = {}
-    for name, node in config["methods"].items():
+    for name, node in (config["methods"] or {}).items():
         if node is None:
             continue
-        estimator = build(node)
-        if not (name.isidentifier() and hasattr(estimator, "predict_proba")):
+        estimator = build(node) if isinstance(node, dict) else None
+        if not (str(name).isidentifier() and hasattr(estimator, "predict_proba")):
             raise InputError(
                 f"methods.{name} needs a plain name, and a _target_ with fit and predict_proba"
             )
-        is_ksse = isinstance(estimator, KSSEClassifier)
-        is_ours = isinstance(estimator, FeatureClassifier)
-        wired = {"random_state": config["seed"]}
-        wired |= {"device": config["device"]} if is_ours else {}
-        wired |= ksse_parameters if is_ksse else {}
-        if hasattr(estimator, "get_params"):
-            unset = estimator.get_params(deep=False).keys() - node.keys()
-            estimator.set_params(**{key: wired[key] for key in wired.keys() & unset})
-        saved = is_ksse or (is_ours and name in config["save_baselines"])
-        methods[name] = Method(estimator, saved, None if is_ksse else [node, config["seed"]])
+        wired: dict[str, Any] = {"random_state": seed}
+        if isinstance(estimator, FeatureClassifier):
+            wired |= {"device": config["device"], "backend": config["solver"]["backend"]}
+        if is_ksse := isinstance(estimator, KSSEClassifier):
+            wired |= ksse_parameters
+        _set_and_check(estimator, {key: wired[key] for key in wired.keys() - node.keys()})
+        saved = is_shipped(estimator) and name not in (config["unsaved_methods"] or [])
+        methods[name] = Method(estimator, seed, saved, None if is_ksse else node)
     if not methods:
         raise InputError("methods is empty: there is nothing to score")
     return methods
 
 
+def _set_and_check(estimator: Any, parameters: dict[str, Any]) -> None:
+    """Check all that can be checked without data."""
+    if hasattr(estimator, "get_params"):
+        accepted = estimator.get_params(deep=False).keys() & parameters.keys()
+        estimator.set_params(**{key: parameters[key] for key in accepted})
+    if hasattr(estimator, "check_settings"):
+        estimator.check_settings()
+    if isinstance(estimator, KSSEClassifier):
+        graph, size = estimator.graph, estimator.graph_size
+        if size is not None or isinstance(graph, Graph):
+            size = whole_number(getattr(graph, "size", size), "graph.size", minimum=3)
+            build_graph(graph, size, estimator.column_weight, estimator.random_state)
+
+
 def _ksse_parameters(config: dict[str, Any], run: Run) -> dict[str, Any]:
-    parameters = {"affinity": build(config["affinity"])}
+    parameters = {"affinity": build(config["affinity"]), "distributed": ranks.under_torchrun()}
     for group, names in _KSSE_PARAMETERS.items():
+        if not isinstance(config[group], dict):
+            raise InputError(f"{group} must be a group of settings, not {config[group]!r}")
         settings = dict(config[group])
         others = {key: settings.pop(key) for key in config[group] if key not in names}
         if settings.get("algorithm"):
@@ -73,12 +90,22 @@ def _ksse_parameters(config: dict[str, Any], run: Run) -> dict[str, Any]:
             raise InputError(f"unknown key {group}.{min(others)}; {group} has {', '.join(names)}")
         parameters |= {names[key]: value for key, value in build(settings).items()}
     if path := config["graph"].get("path"):
-        parameters["graph"] = Graph.from_state(run.stage("graph", lambda: read_qc(path).state()))
+        parameters["graph"] = _from_file(run, path)
     elif node := config["graph"].get("family"):
         parameters["graph"] = _shared_family(run, node, parameters["graph"])
     if node := config.get("surgery"):
         parameters["graph_transform"] = _as_stage(run, build({"seed": config["seed"]} | node))
     return parameters
+
+
+def _from_file(run: Run, path: str) -> Graph:
+    """Kept once it has passed, so that a later attempt gets the same graph without the file."""
+
+    def read() -> Stored:
+        graph = read_qc(path)
+        return checked_graph(graph, graph.size).state()
+
+    return Graph.from_state(run.stage("graph", read, shared_by=path))
 
 
 def _shared_family(run: Run, node: Any, family: Callable[..., Graph]) -> Callable[..., Graph]:

@@ -9,49 +9,55 @@ import queue
 import signal
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Callable
+from functools import partial
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
-from ksse.cli.jobs import run_job
+from ksse.cli.jobs import record_death, run_job
 from ksse.cli.main import show_progress
 from ksse.runs.directory import RunDirectory
 from ksse.runs.failures import describe, is_expected
 
 logger = logging.getLogger(__name__)
+Task = tuple[str, Callable[[], None]]  # the prefix of its messages, and the work
 _child: tuple[int, Connection] | None = None
 
 
-def run_in_worker(path: Path, label: str) -> None:
+def run_in_worker(path: Path, number: int, label: str) -> None:
     """Execute a job. However it ends, its directory says so and nothing is raised."""
+    directory, prefix = RunDirectory(path), f"[job {number}] "
+    show_progress(prefix)
+    logger.info("Starting %s", label)
+    code = _call((prefix, partial(run_job, directory)))
+    if code < 0 and directory.state in ("pending", "interrupted"):
+        hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
+        cause = f"its process was killed by {signal.Signals(-code).name}{hint}"
+        logger.error("Failed: %s", cause)
+        _call((prefix, partial(record_death, directory, cause)))
+
+
+def _call(task: Task) -> int:
+    """Returns the child's exit code if it has ended, and otherwise 0."""
     global _child
-    show_progress()
-    logger.info(label)
     pid, connection = _child or _fork()
     _child = None
     try:
-        connection.send(path)
+        connection.send(task)
         if connection.recv():
             _child = pid, connection
-            return
+            return 0
     except (EOFError, ConnectionError):
         pass
     except BaseException:
         os.kill(pid, signal.SIGINT)
         os.waitpid(pid, 0)
         raise
-    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    connection.close()
-    directory = RunDirectory(path)
-    if code < 0 and directory.state in ("pending", "interrupted"):
-        hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
-        error = f"its process was killed by {signal.Signals(-code).name}{hint}"
-        logger.error("Failed: %s", error)
-        with suppress(OSError):
-            directory.update(state="failed", error=error)
+    with connection:
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
 def _fork() -> tuple[int, Connection]:
@@ -68,33 +74,32 @@ def _serve(parent: Connection) -> NoReturn:
     try:
         signal.signal(signal.SIGINT, _interrupt_once)
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # submitit's requeue is the parent's task
-        paths: queue.SimpleQueue[Path] = queue.SimpleQueue()
-        threading.Thread(target=_receive, args=(parent, paths), daemon=True).start()
+        tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
+        threading.Thread(target=_receive, args=(parent, tasks), daemon=True).start()
         reusable = True
         while reusable:
-            reusable = _execute(paths.get())
+            reusable = _execute(*tasks.get())
             _flush()
             parent.send(reusable)
     finally:
         os._exit(0)
 
 
-def _execute(path: Path) -> bool:
+def _execute(prefix: str, work: Callable[[], None]) -> bool:
     """Returns whether this process is fit for another job."""
-    rank = os.environ.get("LOCAL_RANK")
+    show_progress(prefix)
     try:
-        run_job(RunDirectory(path))
+        work()
     except Exception as error:
         logger.error("Failed: %s", describe(error))
-        if not is_expected(error):  # a CUDA error, for one, would poison every later job
-            return False
-    return os.environ.get("LOCAL_RANK") == rank  # Lightning's DDP starts once in a process
+        return is_expected(error)  # a CUDA error, for one, would poison every later job
+    return True
 
 
-def _receive(parent: Connection, paths: "queue.SimpleQueue[Path]") -> None:
+def _receive(parent: Connection, tasks: "queue.SimpleQueue[Task]") -> None:
     try:
         while True:
-            paths.put(parent.recv())
+            tasks.put(parent.recv())
     finally:
         os._exit(1)  # the parent is gone, and an orphan would keep its job locked
 

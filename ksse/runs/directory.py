@@ -1,6 +1,9 @@
 """A run's directory: what it holds, who may write to it, and how far the run has come."""
 
+import hashlib
+import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +22,11 @@ RESULTS = Format("ksse-results", 1)
 State = Literal["pending", "running", "interrupted", "failed", "finished"]
 
 _PRODUCTS = ("run.json", "sweep.json", "config.yaml", "results.json", "model.pt", "stages")
+# All that an attempt can have written before it read its data.
+_PRELIMINARIES = {
+    *(".lock", "run.json", "config.yaml", "log.txt", "traceback.txt"),
+    *("metrics.jsonl", "stages", "wandb"),
+}
 # Long enough for a killed predecessor, or a reader that probes the lock, to let go.
 _LOCK_WAIT_SECONDS = 3
 
@@ -37,6 +45,10 @@ def new_record(command: str, config: dict[str, Any], overrides: list[str]) -> di
         "attempts": [],
         "config": config,
     }
+
+
+def settings_key(settings: Any) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:24]
 
 
 def refuse_if_taken(path: Path) -> None:
@@ -69,7 +81,11 @@ class RunDirectory:
     def create(cls, path: Path, record: dict[str, Any]) -> "RunDirectory":
         directory = cls(path)
         with exclusive(path):
-            if not directory._failed_before_reading_data():
+            if directory._failed_before_reading_data():
+                (path / "metrics.jsonl").unlink(missing_ok=True)
+                if (path / "stages").exists():
+                    shutil.rmtree(path / "stages")
+            else:
                 refuse_if_taken(path)
             directory.reconfigure(record)
         return directory
@@ -89,10 +105,6 @@ class RunDirectory:
     @property
     def config(self) -> dict[str, Any]:
         return self.record["config"]
-
-    @property
-    def overrides(self) -> list[str]:
-        return self.record["overrides"]
 
     @property
     def error(self) -> str | None:
@@ -148,8 +160,7 @@ class RunDirectory:
         record = self.record
         if record["state"] != "failed" or record["data_fingerprint"] or record["sweep"]:
             return False
-        bookkeeping = {".lock", "run.json", "config.yaml", "traceback.txt", "wandb"}
-        return {entry.name for entry in self.path.iterdir()} <= bookkeeping
+        return {entry.name for entry in self.path.iterdir()} <= _PRELIMINARIES
 
     def _is_held(self) -> bool:
         if not os.access(self.path, os.W_OK):

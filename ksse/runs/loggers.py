@@ -25,7 +25,7 @@ class Logger:
 
 
 def flatten(nested: Mapping[str, Any], separator: str) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in nested.items():
         if isinstance(value, Mapping):
             inner = flatten(value, separator)

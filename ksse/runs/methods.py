@@ -2,9 +2,10 @@
 
 import logging
 import math
+import random
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from ksse.data import FeatureSets
 from ksse.data.digests import fingerprint
-from ksse.estimators.base import restore_estimator
+from ksse.estimators.base import FeatureClassifier, restore_estimator
 from ksse.estimators.classifier import KSSEClassifier
 from ksse.runs.model import load_model
 from ksse.runs.predictions import likeliest
@@ -28,14 +29,21 @@ _UNSTORED = ("solver", "distributed", "backend", "device")
 @dataclass(frozen=True)
 class Method:
     estimator: Any  # unfitted, with fit, predict_proba and classes_
+    seed: int
     saved: bool  # whether its fit goes into the model file
-    settings: Any  # all that decides its results but the data; None keeps them to this job
+    settings: Any  # with the seed and data, all that decides its results; None: this job's alone
+
+
+def is_shipped(estimator: Any) -> bool:
+    """Only ksse's own classes can be restored from a file. A subclass would lose its changes."""
+    return isinstance(estimator, FeatureClassifier) and type(estimator).__module__[:5] == "ksse."
 
 
 class Methods:
     def __init__(self, run: Run, sets: FeatureSets, methods: dict[str, Method]) -> None:
         self._run, self._sets, self._methods = run, sets, methods
         self._fitted: dict[str, Any] = {}
+        self._states: dict[str, Stored] = {}
         self.ksse_names = [
             name for name, method in methods.items() if isinstance(method.estimator, KSSEClassifier)
         ]
@@ -61,11 +69,13 @@ class Methods:
         return self._run.stage("curves", lambda: _solver_record(self.fitted(self.ksse_names[0])))
 
     def state(self, name: str) -> Stored:
-        if (self._run.path / "model.pt").exists():
-            return self._saved_states[name]
-        return self._run.stage(
-            f"{name}.fit", lambda: self._fit(name).state(), self._shared_by(name)
-        )
+        if name not in self._states and (self._run.path / "model.pt").exists():
+            self._states = load_model(self._run.path).heads
+        if name not in self._states:
+            self._states[name] = self._run.stage(
+                f"{name}.fit", lambda: self._fit(name).state(), self._shared_by(name)
+            )
+        return self._states[name]
 
     def fitted(self, name: str) -> Any:
         method = self._methods[name]
@@ -81,26 +91,28 @@ class Methods:
                 self._fit(name)
         return self._fitted[name]
 
-    @cached_property
-    def _saved_states(self) -> dict[str, Stored]:
-        return load_model(self._run.path).heads
-
     def _shared_by(self, name: str) -> Any:
-        if (settings := self._methods[name].settings) is None:
+        method = self._methods[name]
+        if method.settings is None:
             return None
-        return [settings, self._sets.fingerprint, fingerprint(torch.from_numpy(self.labelled_rows))]
+        rows = fingerprint(torch.from_numpy(self.labelled_rows))
+        return [method.settings, method.seed, self._sets.fingerprint, rows]
 
     def _fit(self, name: str) -> Any:
-        estimator, train, val = self._methods[name].estimator, self._sets.train, self._sets.val
-        features, labels = train.features.numpy(), train.labels.numpy()
-        extras = {}
+        estimator, sets = self._methods[name].estimator, self._sets
+        lend = partial(_lend, estimator)
+        features, labels = lend(sets.train.features), lend(sets.train.labels)
+        extras: dict[str, Any] = {}
         if has_fit_parameter(estimator, "X_val"):
-            extras = {"X_val": val.features.numpy(), "y_val": val.labels.numpy()}
+            extras = {"X_val": lend(sets.val.features), "y_val": lend(sets.val.labels)}
+        if sets.unlabelled is not None and has_fit_parameter(estimator, "X_unlabelled"):
+            extras["X_unlabelled"] = lend(sets.unlabelled)
         if name in self.ksse_names:
             extras["share"] = self._same_solve(name)
-        elif len(self.labelled_rows) < len(train):
+        elif len(self.labelled_rows) < len(labels):
             features, labels = features[self.labelled_rows], labels[self.labelled_rows]
         logger.info("Fitting %s", name)
+        _seed_global_generators(self._methods[name].seed)
         estimator.fit(features, labels, **extras)
         self._fitted[name] = estimator
         if name in self.ksse_names:
@@ -118,7 +130,7 @@ class Methods:
 
     def _predict(self, name: str, split: str) -> Stored:
         estimator = self.fitted(name)
-        features = getattr(self._sets, split).features.numpy()
+        features = _lend(estimator, getattr(self._sets, split).features)
         details = estimator.summary() if hasattr(estimator, "summary") else {}
         logger.info("Scoring %s on %s", name, split)
         if name in self.ksse_names and estimator.mode == "transductive":
@@ -150,6 +162,18 @@ class _Blocks:
 
     def _name(self, block: int) -> str:
         return f"{self.method}.{self.split}.block-{block}"
+
+
+def _lend(estimator: Any, values: torch.Tensor) -> np.ndarray:
+    """Somebody else's head gets a copy, because it may work in place."""
+    return values.numpy() if is_shipped(estimator) else values.numpy().copy()
+
+
+def _seed_global_generators(seed: int) -> None:
+    """A head that draws from them then fits alike in a sweep, alone and after a resume."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)  # noqa: NPY002
+    torch.manual_seed(seed % 2**63)
 
 
 def _solver_record(classifier: Any) -> Stored:

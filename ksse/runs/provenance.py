@@ -3,6 +3,7 @@
 import os
 import platform
 import subprocess
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
@@ -23,6 +24,9 @@ _LIBRARIES = (
     "lightning",
     "hydra-core",
     "wandb",
+    "cupy",
+    "cupy-cuda12x",
+    "cupy-cuda13x",
 )
 
 
@@ -30,6 +34,7 @@ def provenance(seed: int | None) -> dict[str, Any]:
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "seed": seed,
+        "slurm_job": os.environ.get("SLURM_JOB_ID"),
         **_software(),
         "hardware": _hardware(),
     }
@@ -38,12 +43,12 @@ def provenance(seed: int | None) -> dict[str, Any]:
 @cache
 def _software() -> dict[str, Any]:
     checkout = Path(ksse.__file__).resolve().parents[1]
+    versions = {"ksse": ksse.__version__, "python": platform.python_version()}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
     return {
-        "versions": {
-            "ksse": ksse.__version__,
-            "python": platform.python_version(),
-            **{name: metadata.version(name) for name in _LIBRARIES},
-        },
+        "versions": versions,
         "git": {
             # An installed wheel may lie inside somebody else's repository.
             "ksse": _commit(checkout) if (checkout / ".git").exists() else None,
@@ -76,6 +81,7 @@ def _hardware() -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
         "gpus": [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())],
+        "ranks": int(os.environ.get("WORLD_SIZE", "1")),
         "cuda": torch.version.cuda,
     }
 

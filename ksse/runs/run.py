@@ -1,24 +1,20 @@
 """A run while it executes: stages that survive a kill, their times, and the metrics journal."""
 
-import hashlib
 import json
 import shutil
 import time
-import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from ksse.errors import InputError
-from ksse.runs.directory import RESULTS, RunDirectory, exclusive
-from ksse.runs.failures import describe
+from ksse.runs.directory import RESULTS, RunDirectory, settings_key
 from ksse.runs.loggers import Logger, flatten
-from ksse.runs.provenance import provenance
-from ksse.storage import Format, write_text
+from ksse.storage import Format
 
 STAGE = Format("ksse-stage", 1)
 Stored = dict[str, Any]
@@ -41,13 +37,24 @@ class Run:
         self._logger = Logger()
         self._points = 0
 
-    def check_data(self, fingerprint: str) -> None:
-        recorded = self.directory.record["data_fingerprint"]
-        if recorded not in (None, fingerprint):
+    def check_data(self, fingerprint: str, source: str | None = None) -> None:
+        """Refuse data unlike an earlier attempt's, or a `source` unlike an earlier job's."""
+        record = self.directory.record
+        if record["data_fingerprint"] not in (None, fingerprint):
             raise InputError(
-                f"the data have changed since {self.path} began: restore them, "
-                f"or start a fresh run with `ksse --from {self.path}`"
+                f"the data have changed since {self.path} began, or their features have: restore "
+                f"them, or start a fresh run with `ksse --from {self.path}`"
             )
+        if source is not None and self.in_sweep:
+            path = self._shared / f"source-{record['sweep']['source']}.pt"
+            with self._alone_with(path):
+                if not path.exists():
+                    STAGE.save(path, {"value": {"fingerprint": source}})
+            if STAGE.load(path)["value"]["fingerprint"] != source:
+                raise InputError(
+                    "the data have changed since the sweep's earlier jobs read them: "
+                    "restore them, or start a fresh sweep"
+                )
         self._update(data_fingerprint=fingerprint)
 
     def stage(self, name: str, compute: Callable[[], Stored], shared_by: Any = None) -> Stored:
@@ -57,12 +64,10 @@ class Run:
         """
         if shared_by is None:
             return self._load_or_compute(self.stage_path(name), name, compute)
-        key = hashlib.sha256(json.dumps(shared_by, sort_keys=True).encode()).hexdigest()[:24]
-        path = self._shared / f"{name}-{key}.pt"
+        path = self._shared / f"{name}-{settings_key(shared_by)}.pt"
         if path.exists() or not (self.is_writer and self.in_sweep):
             return self._load_or_compute(path, name, compute)
-        with FileLock(self._shared / ".locks" / path.stem):
-            _remove_partial_files(self._shared, path.name)
+        with self._alone_with(path):
             return self._load_or_compute(path, name, compute)
 
     def stage_path(self, name: str) -> Path:
@@ -104,8 +109,7 @@ class Run:
         metrics = {key: value for key, value in figures.items() if isinstance(value, int | float)}
         self._logger.publish(self._append(metrics), metrics, self.directory)
 
-    @contextmanager
-    def logging_to(self, logger: Logger) -> Iterator[None]:
+    def attach(self, logger: Logger) -> None:
         """Bring `logger` up to date from the journal, so that a kill costs it no point."""
         journal = self.path / "metrics.jsonl"
         # A kill can cut the last line short.
@@ -114,14 +118,14 @@ class Run:
             with journal.open("rb+") as file:
                 file.truncate(sum(len(line) + 1 for line in whole))
         self._logger, self._points = logger, len(whole)
-        first_missing, succeeded = logger.start(self.directory), False
-        try:
-            for point in range(first_missing, len(whole)):
-                logger.log(point, json.loads(whole[point]))
+        for point in range(logger.start(self.directory), len(whole)):
+            logger.log(point, json.loads(whole[point]))
+
+    @contextmanager
+    def _alone_with(self, shared: Path) -> Iterator[None]:
+        with FileLock(shared.parent / ".locks" / shared.stem):
+            remove_partial_files(shared.parent, shared.name)
             yield
-            succeeded = True
-        finally:
-            logger.finish(succeeded)
 
     def _append(self, metrics: Mapping[str, Any]) -> int:
         with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as journal:
@@ -144,40 +148,6 @@ class Run:
             self.directory.update(**fields)
 
 
-@contextmanager
-def attempt(directory: RunDirectory) -> Iterator[Run]:
-    """Hold the directory, and record how this try at the run ends."""
-    with exclusive(directory.path):
-        directory.check_config()
-        record = directory.record
-        try:
-            _remove_partial_files(directory.path)
-            _remove_partial_files(directory.path / "stages")
-            (directory.path / "traceback.txt").unlink(missing_ok=True)
-            # A finished run that is being added to stays finished, whatever happens now.
-            finished = record["state"] == "finished"
-            directory.update(state="finished" if finished else "running", error=None)
-            directory.update(
-                attempts=[*record["attempts"], provenance(record["config"].get("seed"))]
-            )
-            yield Run(directory)
-            directory.update(state="finished")
-        except BaseException as error:
-            if record["state"] != "finished":
-                # With the disk full this fails too. The run then reads as interrupted.
-                with suppress(OSError):
-                    _record_ending(directory, error)
-            raise
-
-
-def _record_ending(directory: RunDirectory, error: BaseException) -> None:
-    if isinstance(error, Exception):
-        directory.update(state="failed", error=describe(error))
-        write_text(directory.path / "traceback.txt", "".join(traceback.format_exception(error)))
-    else:
-        directory.update(state="interrupted")
-
-
-def _remove_partial_files(directory: Path, name: str = "*") -> None:
+def remove_partial_files(directory: Path, name: str = "*") -> None:
     for leftover in directory.glob(f".partial-*-{name}"):
         leftover.unlink()

@@ -2,12 +2,12 @@
 
 import os
 import uuid
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from ksse.errors import InputError
-from ksse.runs.directory import RunDirectory, exclusive, refuse_if_taken
+from ksse.runs.directory import RunDirectory, exclusive, refuse_if_taken, settings_key
 from ksse.storage import Format
 
 SWEEP = Format("ksse-sweep", 1)
@@ -41,15 +41,17 @@ def create_sweep(path: Path, planned: list[PlannedJob], launcher: dict[str, Any]
     if len(places) < len(planned) or any(path.resolve() not in p.parents for p in places):
         raise InputError("hydra.sweep.subdir must give each job its own folder inside the sweep's")
     name = f"{path.name}-{uuid.uuid4().hex[:6]}"
-    jobs = [
-        {
-            "directory": job.directory,
-            "choices": job.choices,
-            "record": job.record
-            | {"sweep": {"name": name, "path": os.path.relpath(path, path / job.directory)}},
+
+    def membership(job: PlannedJob) -> dict[str, Any]:
+        config = job.record["config"]
+        return {
+            "name": name,
+            "path": os.path.relpath(path, path / job.directory),
+            # Jobs planned on the same source must find the same data, wherever it moves later.
+            "source": settings_key([config.get("data"), config.get("backbone")]),
         }
-        for job in planned
-    ]
+
+    jobs = [asdict(job) | {"record": job.record | {"sweep": membership(job)}} for job in planned]
     with exclusive(path):
         for place in (path, *places):
             refuse_if_taken(place)

@@ -12,6 +12,8 @@ from ksse.runs.directory import RunDirectory
 from ksse.runs.loggers import Logger, flatten
 from ksse.runs.predictions import PREDICTIONS
 
+_MODEL_FILES = ("model.pt", "backbone.pt")
+
 
 @dataclass
 class WandbLogger(Logger):
@@ -30,6 +32,7 @@ class WandbLogger(Logger):
             self._run = wandb.init(
                 id=record["id"],
                 resume="allow",
+                allow_val_change=True,  # the data may have moved since the last attempt
                 name=f"{sweep}/{name}" if sweep else name,
                 group=self.group or sweep,
                 job_type=record["command"],
@@ -47,7 +50,7 @@ class WandbLogger(Logger):
                 f"W&B could not start ({error}): run `wandb login`, or set logger.mode=offline"
             ) from error
         # Offline this is 0, so each attempt's folder holds the whole history.
-        return self._run.starting_step
+        return self._run.step
 
     def log(self, point: int, metrics: Mapping[str, Any]) -> None:
         self._run.log(dict(metrics), step=point, commit=True)
@@ -64,11 +67,11 @@ class WandbLogger(Logger):
                 for name in ("beta", "residual")
             }
         self.log(point, {**metrics, **panels})
-        model = directory.path / "model.pt"
-        if self.save_model and model.exists():
-            artifact = wandb.Artifact(f"model-{self._run.id}", type="model")
-            artifact.add_file(str(model))
-            self._run.log_artifact(artifact)
+        for name in _MODEL_FILES if self.save_model else ():
+            if (model := directory.path / name).exists():
+                artifact = wandb.Artifact(f"{model.stem}-{self._run.id}", type="model")
+                artifact.add_file(str(model))
+                self._run.log_artifact(artifact)
 
     def finish(self, succeeded: bool) -> None:
         self._run.finish(exit_code=0 if succeeded else 1)

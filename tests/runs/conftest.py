@@ -32,6 +32,14 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture
+def pictures():
+    """Overrides for a run on real images, through a small backbone with seeded weights."""
+    data = ["data.train_per_class=6", "data.test_per_class=2", "cache_dir=cache"]
+    backbone = ["backbone.name=test_resnet", "backbone.pretrained=false", "backbone.size=32"]
+    return [*data, *backbone, "graph.size=100", "graph.column_weight=12"]
+
+
+@pytest.fixture
 def start(tmp_path):
     started = []
 

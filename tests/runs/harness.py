@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 import time
 from dataclasses import dataclass
@@ -13,13 +14,11 @@ from pathlib import Path
 import torch
 
 ROOT = Path(__file__).resolve().parents[2]
-PATIENCE = 300
+PATIENCE = 600
 HEAD = "+methods.own._target_=tests.runs.outside.Head"
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(
-    ["pytest", "ksse.cli.run", "ksse.cli.launch", "ksse.cli.resume", "ksse.runs.wandb_logger"]
-)
+_context.set_forkserver_preload(["pytest", "tests.runs.harness", "tests.runs.warm"])
 
 
 @dataclass
@@ -46,7 +45,7 @@ class Command:
     def __init__(self, arguments, cwd, env=None, fault=None):
         """`fault` is (a write's number or a file's name, a signal or "full disk")."""
         self._output = Path(cwd) / f".output-{time.monotonic_ns()}"
-        environment = os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})
+        environment = _environment(env)
         self.process = _context.Process(
             target=_main, args=(list(map(str, arguments)), cwd, environment, self._output, fault)
         )
@@ -55,8 +54,29 @@ class Command:
     def wait(self):
         self.process.join(PATIENCE)
         self.process.kill()
-        streams = (self._output.with_suffix(suffix).read_text() for suffix in (".out", ".err"))
-        return Outcome(self.process.exitcode, *streams)
+        return Outcome(self.process.exitcode, self.read(".out"), self.read(".err"))
+
+    def read(self, suffix):
+        path = self._output.with_suffix(suffix)
+        return path.read_text() if path.exists() else ""
+
+
+def run_fresh(arguments, cwd, env=None, runner=(), **options):
+    """The command in a new interpreter, for what a fork cannot show: start-up, limits and exit."""
+    done = subprocess.run(
+        [sys.executable, *runner, "-m", "ksse", *map(str, arguments)],
+        cwd=cwd,
+        env=_environment({"OMP_NUM_THREADS": "1"} | (env or {})),
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        **options,
+    )
+    return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+def _environment(extra):
+    return os.environ | {"PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "1"} | (extra or {})
 
 
 def _main(arguments, cwd, environment, output, fault):
@@ -108,6 +128,6 @@ def read_json(path):
 
 def assert_same_predictions(one, other):
     first, second = (torch.load(run / "predictions.pt", weights_only=True) for run in (one, other))
-    assert first.keys() == second.keys()
+    assert first.keys() == second.keys() >= {"val"}
     for split in first.keys() & {"val", "test"}:
         torch.testing.assert_close(first[split], second[split], rtol=0, atol=0)

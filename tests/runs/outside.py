@@ -38,8 +38,11 @@ class Head:
     def __init__(self, mood="calm", ledger_path=None, wait_path=None):
         self.mood, self.ledger_path, self.wait_path = mood, ledger_path, wait_path
 
-    def fit(self, features, labels):
-        note(self.ledger_path, f"fit {len(labels)}")
+    def fit(self, features, labels, X_unlabelled=None):
+        extra = "" if X_unlabelled is None else f" and {len(X_unlabelled)} unlabelled"
+        note(self.ledger_path, f"fit {len(labels)}{extra}")
+        if self.mood == "careless":
+            features += np.random.normal(size=features.shape)  # noqa: NPY002
         if self.mood == "raises":
             raise ZeroDivisionError("a bug in the head")
         if self.mood == "dies":

@@ -1,14 +1,13 @@
 import resource
 import shutil
 import signal
-import subprocess
-import sys
 
+import numpy as np
 import pytest
 import torch
 
 from ksse.runs.directory import RunDirectory
-from tests.runs.harness import HEAD, ROOT, assert_same_predictions, read_json, wait_until
+from tests.runs.harness import HEAD, assert_same_predictions, read_json, run_fresh, wait_until
 
 KILL_POINTS = 24
 FAULTS = {
@@ -68,15 +67,11 @@ def test_solved_blocks_are_read_back_and_not_solved_again(ksse, tiny, reference,
 
 def test_a_write_that_the_system_really_refuses(ksse, tiny, reference, tmp_path):
     limit = (reference[0] / "model.pt").stat().st_size - 100
-    stopped = subprocess.run(
-        [sys.executable, "-m", "ksse", *tiny, f"hydra.run.dir={tmp_path}/run"],
-        cwd=ROOT,
+    run_fresh(
+        [*tiny, "hydra.run.dir=run"],
+        tmp_path,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
-        capture_output=True,
-        text=True,
-    )
-    assert stopped.returncode == 1
-    assert stopped.stderr.endswith("cannot write (File too large): free some disk space\n")
+    ).refused("cannot write (File too large): free some disk space")
     ksse("resume", "run").succeeded()
     assert_same_predictions(tmp_path / "run", reference[0])
 
@@ -92,6 +87,63 @@ def test_changed_data_is_refused_and_moved_data_is_followed(
     ksse("resume", "run", "seed=1").refused("cannot change seed")
     ksse("resume", "run", "data.path=moved.npz").succeeded()
     assert_same_predictions(tmp_path / "run", reference[0])
+
+
+def test_a_run_stopped_during_extraction_resumes_with_other_machine_settings(
+    ksse, pictures, tmp_path
+):
+    ksse(*pictures, "cache_dir=other", "hydra.run.dir=whole").succeeded()
+    for number, kind in enumerate(FAULTS):
+        run, cache = tmp_path / f"run-{number}", f"cache-{number}"
+        fault = (f"{cache}/features/*/*", kind)
+        stopped = ksse(*pictures, f"cache_dir={cache}", f"hydra.run.dir={run}", fault=fault)
+        assert stopped.code == FAULTS[kind][0]
+        assert not (run / "split.json").exists()
+        ksse("resume", run, "extraction.workers=0", "device=cpu").succeeded()
+        assert RunDirectory(run).config["extraction"]["workers"] == 0
+        assert_same_predictions(run, tmp_path / "whole")
+
+
+@pytest.mark.parametrize(
+    ("stage", "settings"),
+    [
+        ("surgery", ["surgery=star_domain", "surgery.proposals=30", "surgery.channels=2"]),
+        ("fft", ["solver=fft"]),
+        ("paper", ["protocol=paper", "protocol.recipe.epochs=2"]),
+    ],
+)
+def test_the_papers_options_run_as_stages(ksse, tiny, tmp_path, stage, settings):
+    settings = [*tiny, "graph.size=110", "graph.column_weight=5", *settings]
+    ksse(*settings, "hydra.run.dir=whole").succeeded()
+    for point in ("ksse.fit.pt", "ksse.test.block-1.pt"):
+        arguments = ["resume", "run"] if "block" in point else [*settings, "hydra.run.dir=run"]
+        stopped = ksse(*arguments, fault=(point, signal.SIGKILL))
+        assert stopped.code == -signal.SIGKILL
+        assert ("Surgery kept" in stopped.err) == (stage == "surgery" and "fit" in point)
+    ksse("resume", "run").succeeded()
+    assert_same_predictions(tmp_path / "run", tmp_path / "whole")
+
+    results = without_times(tmp_path / "run")
+    details = results["methods"]["ksse"]["details"]
+    assert ("graph_transform" in details) == (stage == "surgery")
+    if stage == "surgery":
+        record = details["graph_transform"]
+        assert record["proposed"] == 30
+        assert record["after"]["potential"] <= record["before"]["potential"]
+    assert (np.median(results["solver"]["residual"]) > 0.01) == (stage == "fft")
+
+
+def test_an_outside_head_that_draws_and_scribbles_resumes_alike(ksse, tiny, tmp_path):
+    careless = [
+        *tiny,
+        HEAD,
+        "+methods.own.mood=careless",
+        "+methods.again._target_=${..own._target_}",
+    ]
+    ksse(*careless, "hydra.run.dir=whole").succeeded()
+    ksse(*careless, "hydra.run.dir=run", fault=("again.val-*", signal.SIGKILL))
+    ksse("resume", "run").succeeded()
+    assert_same_predictions(tmp_path / "run", tmp_path / "whole")
 
 
 def test_an_edited_config_is_refused(ksse, tiny, tmp_path):

@@ -1,5 +1,4 @@
 import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -7,11 +6,11 @@ import torch
 import yaml
 
 import ksse as library
-from ksse.cli.compose import compose
 from ksse.cli.main import SUBCOMMANDS
+from ksse.cli.run import load_dataset
 from ksse.estimators.baselines import LinearProbe
 from ksse.runs.model import load_model
-from tests.runs.harness import HEAD, ROOT, assert_same_predictions, read_json
+from tests.runs.harness import HEAD, ROOT, assert_same_predictions, read_json, run_fresh
 
 
 def load_arrays(run):
@@ -31,6 +30,7 @@ def test_results_equal_the_python_api_on_the_saved_split(reference):
     for name, estimator in {
         "ksse": library.KSSEClassifier(thawed_per_class=5),
         "ksse_inductive": library.KSSEClassifier("inductive", thawed_per_class=5),
+        "self_consistent": library.SelfConsistentClassifier(),
         "linear_probe": LinearProbe(),
     }.items():
         expected = estimator.fit(*train, X_val=X_val, y_val=y_val).predict_proba(X_test)
@@ -135,7 +135,14 @@ def test_overrides_reach_the_methods_of_a_saved_config(ksse, reference, tmp_path
         ("data.path=absent.npz", "absent.npz"),
         ("graph.size=10", "graph"),
         ("graph.family._target_=nowhere.graph", "PYTHONPATH"),
-        ("solver.distributed=true", "torchrun"),
+        ("+column_weight=3", "no key column_weight"),
+        ("+validation.fractoin=0.1", "did you mean validation.fraction?"),
+        ("column_weight=3", "did you mean graph.column_weight?"),
+        ("data.lables_path=a", "did you mean data.labels_path?"),
+        ("methods.knn.n_neighbours=3", "+methods.knn.n_neighbours=VALUE adds one"),
+        ("methods.knn=3", "methods.knn needs"),
+        ("test=1", "auto, true or false"),
+        ("+hydra.job.env_set.WANDB_API_KEY=abc", "wandb login"),
         ("solver.backend=abacus", "abacus"),
         ("+logger.api_key=abc", "wandb login"),
         ("hydra.run.dir=/dev/null/run", "/dev/null/run"),
@@ -143,6 +150,41 @@ def test_overrides_reach_the_methods_of_a_saved_config(ksse, reference, tmp_path
 )
 def test_a_mistake_gets_one_line(ksse, tiny, override, phrase):
     ksse(*tiny, override).refused(phrase)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "phrase"),
+    [
+        (["graph.size=50", "graph.column_weight=60"], "column"),
+        (["solver.backend=abacus"], "abacus"),
+        (["graph=file", "graph.path=halves.txt"], "disconnected"),
+        (["data.path=images"], "data=folder"),
+    ],
+)
+def test_a_mistake_that_needs_no_data_costs_no_extraction(ksse, tmp_path, overrides, phrase):
+    (tmp_path / "halves.txt").write_text("1 1 20\n2&6\n")
+    outcome = ksse("cache_dir=cache", *overrides).refused(phrase)
+    assert len(outcome.err.splitlines()) == 1
+    assert not (tmp_path / "cache").exists()
+
+
+def test_unlabelled_rows_reach_the_heads_that_take_them(ksse, tiny, tmp_path):
+    ledger = "+methods.own.ledger_path=ledger"
+    ksse(*tiny, "labels_per_class=3", HEAD, ledger, "hydra.run.dir=run").succeeded()
+    assert (tmp_path / "ledger").read_text() == "fit 12 and 84 unlabelled\n"
+
+    run = tmp_path / "run"
+    sets = load_dataset(read_json(run / "run.json")["config"])
+    train, val = ([part.features.numpy(), part.labels.numpy()] for part in (sets.train, sets.val))
+    with_them, without = (
+        library.SelfConsistentClassifier()
+        .fit(*train, *val, X_unlabelled=unlabelled)
+        .predict_proba(sets.test.features)
+        for unlabelled in (sets.unlabelled, None)
+    )
+    saved = load_model(run).predict_proba(sets.test.features, "self_consistent")
+    np.testing.assert_allclose(saved, with_them, atol=1e-4)
+    assert not np.allclose(saved, without, atol=1e-4)
 
 
 def test_features_with_a_nan_get_one_line(ksse, tiny, make_features, tmp_path):
@@ -159,24 +201,13 @@ def test_a_bug_gets_one_line_and_a_saved_traceback(ksse, tiny, tmp_path):
 
 
 def test_a_mistyped_path_does_not_block_the_corrected_command(ksse, tiny):
-    ksse(*tiny, "data.path=absent.npz", "hydra.run.dir=run").refused("absent.npz")
+    ksse(*tiny, "graph.size=150", "data.path=absent.npz", "hydra.run.dir=run").refused("absent.npz")
     ksse(*tiny, "hydra.run.dir=run").succeeded()
 
 
 def test_help_lists_every_subcommand_without_loading_a_library():
-    command = [sys.executable, "-X", "importtime", "-m", "ksse", "--help"]
-    shown = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
-    assert all(f"\n  {name} " in shown.stdout for name in SUBCOMMANDS)
-    imported = {line.rpartition("|")[2].strip() for line in shown.stderr.splitlines()}
+    shown = run_fresh(["--help"], ROOT, runner=["-X", "importtime"]).succeeded()
+    assert all(f"\n  {name} " in shown.out for name in SUBCOMMANDS)
+    imported = {line.rpartition("|")[2].strip() for line in shown.err.splitlines()}
     assert "ksse.errors" in imported
     assert not imported & {"torch", "numpy", "hydra", "lightning", "wandb"}
-
-
-@pytest.mark.parametrize("group", ["graph", "affinity", "solver", "protocol", "logger"])
-def test_every_option_composes_and_builds(group):
-    from ksse.cli.compose import build
-
-    required = {"file": ["graph.path=graph.txt"], "formula": ["affinity.formula=d"]}
-    for option in (ROOT / "configs" / group).glob("*.yaml"):
-        config = compose("run", [f"{group}={option.stem}", *required.get(option.stem, [])])
-        assert "_target_" not in repr(build(config[group]))

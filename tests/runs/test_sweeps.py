@@ -1,21 +1,19 @@
-import math
 import os
 import shutil
 import signal
-import subprocess
-import sys
 
 import pytest
 import torch
 
 from ksse.cli.run import score_on_test
+from ksse.runs.model import load_model
 from ksse.runs.sweep import open_runs
 from tests.runs.harness import (
     HEAD,
-    PATIENCE,
     ROOT,
     assert_same_predictions,
     read_json,
+    run_fresh,
     wait_until,
 )
 
@@ -107,7 +105,7 @@ def test_a_dead_jobs_lock_blocks_nobody(ksse, start, tiny, tmp_path):
     assert (tmp_path / "ledger").read_text() == "fit 96\n" * 2
 
 
-def test_concurrent_jobs_share_an_outside_graph_and_baselines(ksse, tiny, tmp_path):
+def test_concurrent_jobs_share_an_outside_graph_and_baselines(tiny, tmp_path):
     grid = [
         *OWN_GRAPH,
         *LEDGER,
@@ -116,7 +114,7 @@ def test_concurrent_jobs_share_an_outside_graph_and_baselines(ksse, tiny, tmp_pa
         "affinity.width=1,2,3,4",
     ]
     joblib = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
-    ksse("-m", *tiny, *grid, *joblib, "hydra.sweep.dir=sweep").succeeded()
+    run_fresh(["-m", *tiny, *grid, *joblib, "hydra.sweep.dir=sweep"], tmp_path).succeeded()
     assert (tmp_path / "ledger").read_text() == "graph\nfit 96\n"
     results = [job.results for job in open_runs(tmp_path / "sweep").jobs]
     assert sum("linear_probe.fit" in result["seconds"] for result in results) == 1
@@ -147,30 +145,57 @@ def test_submitit_requeues_a_preempted_job(start, tiny, tmp_path):
     assert (tmp_path / "sweep/0/stages/ksse.val.pt").stat().st_mtime_ns == solved
 
 
-def test_a_slurm_sweep_is_planned_and_can_be_resumed_here(ksse, tiny, tmp_path):
-    ksse("-m", *tiny, "hydra/launcher=slurm", "hydra.sweep.dir=sweep", fault=("0/run.json", signal.SIGKILL))
-    launcher = open_runs(tmp_path / "sweep").launcher
-    assert (launcher["gpus_per_node"], launcher["tasks_per_node"]) == (1, 1)
-    assert str(tmp_path) not in launcher["submitit_folder"]
-    ksse("resume", "sweep", "hydra/launcher=basic").succeeded()
+def test_a_slurm_sweep_asks_for_one_gpu_a_job_and_can_be_resumed_here(ksse, tiny, tmp_path):
+    for name, text in (("sbatch", f'cp "$1" {tmp_path}/script; exit 1'), ("srun", "exit 1")):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    env = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
+    grid = ["seed=0,1", "hydra/launcher=slurm", "hydra.launcher.partition=gpu"]
+    ksse("-m", *tiny, *grid, "hydra.sweep.dir=sweep", env=env).refused("2 of 2 jobs")
+    script = (tmp_path / "script").read_text()
+    for line in ("gpus-per-node=1", "ntasks-per-node=1", "array=0-1", "partition=gpu"):
+        assert f"#SBATCH --{line}" in script
+
+    shutil.move(tmp_path / "sweep", tmp_path / "moved")
+    ksse("resume", "moved", "hydra.launcher.timeout_min=7", env=env).refused("2 of 2 jobs")
+    script = (tmp_path / "script").read_text()
+    assert "--time=7" in script
+    assert f"{tmp_path}/sweep" not in script
+    ksse("resume", "moved", "hydra/launcher=basic").succeeded()
 
 
-@pytest.mark.parametrize(
-    ("name", "shape"), [("imagenet_paper", [4, 3, 3]), ("cifar100_grid", [2, 2, 2, 3])]
-)
-def test_the_shipped_grids(ksse, tmp_path, name, shape):
-    plan_only = {"fault": ("0/run.json", signal.SIGKILL)}
-    ksse(f"experiment={name}", "data.path=images", "hydra.sweep.dir=sweep", **plan_only)
-    sweep = open_runs(tmp_path / "sweep")
-    assert [len(values) for values in sweep.axes.values()] == shape
-    assert states(sweep.path) == ["pending"] * math.prod(shape)
-    assert (sweep.jobs[0].config["protocol"]["name"] == "paper") == (name == "imagenet_paper")
+def test_backbones_are_swept_and_each_is_extracted_once(ksse, pictures, tmp_path):
+    grid = ["backbone.name=test_resnet,test_efficientnet", "seed=0,1", "hydra.sweep.dir=sweep"]
+    outcome = ksse("-m", *pictures, *grid).succeeded()
+    assert outcome.err.count("Extracting 80 images") == 2
+    names = [load_model(job.path).backbone["name"] for job in open_runs(tmp_path / "sweep").jobs]
+    assert [name.partition(".")[0] for name in names[1:3]] == ["test_resnet", "test_efficientnet"]
+
+
+def test_jobs_that_start_later_must_find_the_same_data(ksse, tiny, make_features, tmp_path):
+    make_features(tmp_path / "mine.npz")
+    grid = ["data.path=mine.npz", "seed=0,1", "hydra.sweep.dir=sweep"]
+    ksse("-m", *tiny, *grid, fault=("0/results.json", signal.SIGKILL))
+    (tmp_path / "mine.npz").rename(tmp_path / "moved.npz")
+    make_features(tmp_path / "other.npz", seed=1)
+    ksse("resume", "sweep/1", "data.path=other.npz").refused("data have changed")
+    ksse("resume", "sweep/1", "data.path=moved.npz").succeeded()
+
+
+def test_resume_waits_for_a_job_that_is_still_running(start, tiny, tmp_path):
+    first = start("-m", *tiny, *LEDGER, "+methods.own.wait_path=go", "hydra.sweep.dir=sweep")
+    wait_until((tmp_path / "ledger").exists)
+    second = start("resume", "sweep")
+    wait_until(lambda: "Waiting for job 0" in second.read(".err"))
+    (tmp_path / "go").touch()
+    assert first.wait().succeeded().out == second.wait().succeeded().out
+    assert (tmp_path / "ledger").read_text() == "fit 96\n"
 
 
 @pytest.mark.parametrize(
     ("overrides", "env", "phrase"),
     [
-        (["solver.distributed=true"], {}, "one process"),
+        (["extraction.devices=2"], {}, "ksse extract"),
         ([], {"RANK": "1", "WORLD_SIZE": "2"}, "one process"),
         (["hydra/launcher=submitit_local", "hydra.launcher.tasks_per_node=2"], {}, "one process"),
         (["affinity=paper,gauss"], {}, "affinity/gauss"),
@@ -182,19 +207,11 @@ def test_a_bad_sweep_is_refused_before_it_starts(ksse, tiny, tmp_path, overrides
     assert not (tmp_path / "sweep").exists()
 
 
-def test_two_ranks_match_one(tiny, reference, tmp_path):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
-    ranks = ["--local-addr=127.0.0.1", "--nproc-per-node=2", "-m", "ksse"]
-    done = subprocess.run(
-        [*torchrun, *ranks, *tiny, "solver.distributed=true"],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(ROOT)},
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE,
-    )
-    assert done.returncode == 0, done.stderr
-    assert done.stdout == reference[1].out
-    (run,) = tmp_path.glob("outputs/*/*")
-    ours, theirs = (torch.load(path / "predictions.pt")["test"] for path in (run, reference[0]))
-    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
+def test_two_ranks_continue_a_run_and_match_one(ksse, tiny, reference, tmp_path):
+    ksse(*tiny, "hydra.run.dir=run", fault=("split.json", signal.SIGKILL))
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    done = run_fresh(["resume", "run"], tmp_path, runner=[*torchrun, "--nproc-per-node=2"])
+    assert done.succeeded().out == reference[1].out
+    assert read_json(tmp_path / "run/run.json")["attempts"][-1]["hardware"]["ranks"] == 2
+    ours, theirs = (torch.load(run / "predictions.pt") for run in (tmp_path / "run", reference[0]))
+    torch.testing.assert_close(ours["test"], theirs["test"], atol=1e-3, rtol=0)

@@ -54,14 +54,17 @@ def history(records):
 
 
 def test_a_sweep_gives_one_complete_run_a_job(ksse, tiny, offline, tmp_path):
-    grid = [HEAD, "+methods.own.mood=calm,raises", "hydra.sweep.dir=sweep"]
-    ksse("-m", *tiny, "logger=wandb", *grid, env=offline).refused("1 of 2")
+    grid = [HEAD, "+methods.own.mood=calm,raises,dies", "hydra.sweep.dir=sweep"]
+    ksse("-m", *tiny, "logger=wandb", *grid, env=offline).refused("2 of 3")
     folder = tmp_path / "sweep/0/wandb/latest-run"
     good, crashed = read_back(folder), read_back(tmp_path / "sweep/1/wandb/latest-run")
     assert good["run"][0].run_id != crashed["run"][0].run_id
     name = read_json(tmp_path / "sweep/sweep.json")["name"]
     assert good["run"][0].run_group == crashed["run"][0].run_group == name
     assert (good["exit"][0].exit_code, crashed["exit"][0].exit_code) == (0, 1)
+    killed = read_back(tmp_path / "sweep/2/wandb/latest-run")
+    assert killed["exit"][0].exit_code == 1
+    assert len(history(killed)) == len(history(crashed)) > 0
     assert values(good["run"][0].config.update)["graph.thawed_per_class"] == 5
 
     results, last = read_json(tmp_path / "sweep/0/results.json"), history(good)[-1]

@@ -1,0 +1,17 @@
+"""Imported once by the process that commands are forked from, to pay their start-up there."""
+
+import importlib
+
+import numpy as np
+import torch
+
+import ksse
+from ksse.cli.compose import compose
+
+torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
+for module in ("cli.run", "cli.launch", "runs.wandb_logger", "data.network", "modules.extraction"):
+    importlib.import_module(f"ksse.{module}")
+compose("run", [])
+features = np.random.default_rng(0).normal(size=(60, 4)).astype(np.float32)
+for classifier in (ksse.KSSEClassifier(), ksse.SelfConsistentClassifier()):
+    classifier.fit(features, np.arange(60) % 2).predict(features)
