@@ -43,6 +43,7 @@ class AdamWRecipe:
         if not isinstance(self.weight_decay, numbers.Real) or not self.weight_decay >= 0:
             raise InputError(f"weight_decay must be zero or more, not {self.weight_decay!r}")
 
+    @torch.inference_mode(False)
     def fit(
         self,
         rows: torch.Tensor,

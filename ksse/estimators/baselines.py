@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 
 from ksse.arrays import positive_number, whole_number
 from ksse.estimators.base import FeatureClassifier
-from ksse.estimators.dense import choose_device, gather
+from ksse.estimators.dense import choose_device, full_precision, gather
 from ksse.estimators.head import LinearHead, fit_head
 from ksse.estimators.labelled import LabelledRows
 from ksse.estimators.neighbours import nearest_neighbours
@@ -36,6 +36,7 @@ class LinearProbe(FeatureClassifier):
         self.device = device
         self.random_state = random_state
 
+    @full_precision()
     def fit(self, X: Any, y: Any, X_val: Any = None, y_val: Any = None) -> Self:
         penalty = None if self.penalty is None else positive_number(self.penalty, "penalty")
         device = choose_device(self.device)
@@ -48,6 +49,7 @@ class LinearProbe(FeatureClassifier):
         self.head_ = fit_head(encode, train, validation, len(self.classes_), penalty, device)
         return self._end_fit()
 
+    @full_precision()
     def predict_proba(self, X: Any) -> np.ndarray:
         queries = self._queries(X)
         chunks = self.scale_.chunks(queries, None, choose_device(self.device))
@@ -85,6 +87,7 @@ class WeightedKNN(FeatureClassifier):
         self.device = device
         self.random_state = random_state
 
+    @full_precision()
     def fit(self, X: Any, y: Any, X_val: Any = None, y_val: Any = None) -> Self:
         counts, temperatures = list(_NEIGHBOUR_COUNTS), list(_TEMPERATURES)
         if self.n_neighbours is not None:
@@ -108,6 +111,7 @@ class WeightedKNN(FeatureClassifier):
         self.n_neighbours_, self.temperature_ = settings[0]
         return self._end_fit()
 
+    @full_precision()
     def predict_proba(self, X: Any) -> np.ndarray:
         queries, device = self._queries(X), choose_device(self.device)
         distinct, place = merge_rows(queries, self.seed_)  # or row order could break a near tie

@@ -1,7 +1,7 @@
 """Transductive prediction: queries take over the thawed nodes, a block at a time."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -21,12 +21,17 @@ class BlockSolver:
     solve: Solve
     reuse_beta: bool
     device: torch.device
+    _taken: torch.Tensor | None = field(default=None, init=False)  # the last block's nodes
 
     def embed(
         self, queries: torch.Tensor, guess: torch.Tensor, nodes: torch.Tensor
     ) -> tuple[torch.Tensor, dict[str, Any]]:
         """The queries' exact embedding on `nodes`, and a record of how the solve went."""
         fitted, (features, start) = self.fitted, self._working_copies
+        if self._taken is not None and not torch.equal(self._taken, nodes):
+            _put(features, self._taken, _take(fitted.features, self._taken))
+            _put(start, self._taken, _take(fitted.embedding, self._taken))
+        self._taken = nodes
         _put(features, nodes, queries)
         _put(start, nodes, guess)
         beta = {"beta": fitted.beta} if self.reuse_beta else {}
@@ -38,8 +43,6 @@ class BlockSolver:
         overlap = _column_products(start, found.embedding) - (guess.to(embedding) * embedding).sum(
             0
         )
-        _put(features, nodes, _take(fitted.features, nodes))
-        _put(start, nodes, _take(fitted.embedding, nodes))
 
         drift = found.beta / fitted.beta - 1
         if self.reuse_beta:  # one Newton step says how far the true crossing has moved

@@ -12,19 +12,20 @@ import torch
 from sklearn.base import clone
 
 from ksse.affinity import Affinity, PaperAffinity
-from ksse.arrays import positive_number
+from ksse.arrays import positive_number, whole_number
 from ksse.errors import InputError
 from ksse.estimators import layout
 from ksse.estimators.adamw import AdamWRecipe
 from ksse.estimators.base import FeatureClassifier
 from ksse.estimators.blocks import BlockPrediction, BlockSolver
-from ksse.estimators.dense import choose_device, gather, gather_columns
+from ksse.estimators.dense import choose_device, full_precision, gather, gather_columns
 from ksse.estimators.frozen import FrozenSolution, Neighbourhood, Solve
 from ksse.estimators.head import LinearHead, encoded, fit_head
 from ksse.estimators.labelled import LabelledRows
 from ksse.estimators.placement import fingerprint, merge_rows
 from ksse.estimators.scaling import ChannelScale
 from ksse.graph import Graph
+from ksse.graph.general import check_graph_limits
 from ksse.solver import solve_channels
 from ksse.solver.backends import resolve_backend
 
@@ -98,11 +99,12 @@ class KSSEClassifier(FeatureClassifier):
         self.graph_transform = graph_transform
         self.random_state = random_state
 
+    @full_precision()
     def fit(
         self, X: Any, y: Any, X_val: Any = None, y_val: Any = None, share: Self | None = None
     ) -> Self:
         """Validation data only chooses the penalty. `share` lends its solve of the same data."""
-        self._check_settings()
+        self.check_settings()
         self.fit_seconds_: dict[str, float] = {}
         with self._timed("place"):
             train, validation = self._begin_fit(X, y, X_val, y_val)
@@ -124,6 +126,26 @@ class KSSEClassifier(FeatureClassifier):
         self.summary_ |= {"training_rows": len(head_rows), "penalty": self.head_.penalty}
         return self._end_fit()
 
+    def check_settings(self) -> None:
+        """Refuse what no data could make right."""
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+        for name, kind in ("affinity", Affinity), ("recipe", AdamWRecipe):
+            if not isinstance(value := getattr(self, name), kind | None):
+                raise InputError(f"{name} must be an {kind.__name__} or None, not {value!r}")
+        for name in "column_weight", "graph_size", "thawed_per_class":
+            if (value := getattr(self, name)) is not None:
+                whole_number(value, name)
+        if self.graph_size is not None:
+            check_graph_limits(self.graph_size, 0)
+        if self.penalty is not None:
+            positive_number(self.penalty, "penalty")
+            if self.recipe is not None or self.protocol == "paper":
+                raise InputError("the AdamW recipe has a weight decay, and takes no penalty")
+        resolve_backend(self.backend, positive_number(self.tol, "tol"))
+        choose_device(self.device)
+
     def training_rows(self, X: Any, y: Any) -> np.ndarray:
         """What `training_rows_` would be after `fit`: the rows to give a baseline."""
         if self.protocol != "paper":
@@ -132,6 +154,7 @@ class KSSEClassifier(FeatureClassifier):
         train, _ = trial._begin_fit(X, y)
         return np.sort(train.rows[trial._place(train, trial._shape(train)).frozen_rows])
 
+    @full_precision()
     def predict_proba(self, X: Any) -> np.ndarray:
         if self.mode == "transductive":
             return self.predict_blocks(X).probabilities
@@ -140,6 +163,7 @@ class KSSEClassifier(FeatureClassifier):
         embedded = (self.neighbourhood_.embed(chunk, self._backend) for chunk in chunks)
         return self.head_.probabilities(embedded, len(queries))
 
+    @full_precision()
     def predict_blocks(self, X: Any, finished: _Finished | None = None) -> BlockPrediction:
         """Transductive prediction. Blocks in `finished` are skipped, and new ones added to it."""
         queries, device = self._queries(X), choose_device(self.device)
@@ -186,20 +210,6 @@ class KSSEClassifier(FeatureClassifier):
         starts = range(len(thawed), len(distinct), len(thawed))
         blocks = np.split(np.arange(len(distinct)), starts)
         return [(members, thawed[: len(members)]) for members in blocks]
-
-    def _check_settings(self) -> None:
-        for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
-        for name, kind in ("affinity", Affinity), ("recipe", AdamWRecipe):
-            if not isinstance(value := getattr(self, name), kind | None):
-                raise InputError(f"{name} must be an {kind.__name__} or None, not {value!r}")
-        if self.penalty is not None:
-            positive_number(self.penalty, "penalty")
-            if self.recipe is not None or self.protocol == "paper":
-                raise InputError("the AdamW recipe has a weight decay, and takes no penalty")
-        resolve_backend(self.backend, positive_number(self.tol, "tol"))
-        choose_device(self.device)
 
     def _shape(self, train: LabelledRows) -> layout.Shape:
         size = self.graph_size

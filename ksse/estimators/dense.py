@@ -3,6 +3,7 @@
 import math
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -23,6 +24,13 @@ def choose_device(name: str | torch.device) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"device {name!r} is not available; use 'auto' or 'cpu'")
     return device
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Decorates `fit` and `predict_proba`, which a caller's autocast must not reach."""
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        yield
 
 
 def row_chunks(features: torch.Tensor, rows: np.ndarray | None = None) -> Iterator[torch.Tensor]:

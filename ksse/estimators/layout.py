@@ -48,9 +48,7 @@ class Placement:
 
 def plan_shape(samples: int, classes: int, size: int | None, thawed_per_class: int | None) -> Shape:
     """Settle whatever was left as None. "Per class" sets a block's size, never its content."""
-    thawed = None
-    if thawed_per_class is not None:
-        thawed = classes * whole_number(thawed_per_class, "thawed_per_class")
+    thawed = None if thawed_per_class is None else classes * int(thawed_per_class)
     if size is None:
         frozen = min(max(samples, _LEAST_FROZEN), max(_MOST_FROZEN, classes))
         return Shape(frozen, thawed or frozen // _FROZEN_PER_THAWED)
@@ -83,8 +81,7 @@ def build_graph(
     elif given is None or callable(given):
         if column_weight is None:
             column_weight = min(_COLUMN_WEIGHT, (size - 1) // 2)
-        weight = whole_number(column_weight, "column_weight")
-        graph = (given or qc_graph)(size=size, column_weight=weight, seed=seed)
+        graph = (given or qc_graph)(size=size, column_weight=int(column_weight), seed=seed)
     else:
         raise InputError(f"graph must be a ksse.Graph or a function that makes one, not {given!r}")
     return checked_graph(graph, size)

@@ -1,5 +1,6 @@
-"""The heads as Lightning modules: one that trains by the paper's recipe, one that predicts."""
+"""The heads as Lightning modules: the paper's recipe, and a whole classifier."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch.nn.functional import cross_entropy
 
+from ksse.errors import InputError
 from ksse.estimators.adamw import AdamWRecipe, Batches
 from ksse.estimators.base import FeatureClassifier, restore_estimator
 
@@ -44,27 +46,61 @@ class LightningRecipe(AdamWRecipe):
 
 
 class ClassifierModule(LightningModule):
-    """A fitted classifier for `Trainer.predict`, `Trainer.test` and Lightning's checkpoints.
+    """A classifier under `Trainer.fit`, `test` and `predict`, and in Lightning's checkpoints.
 
-    A transductive classifier solves its graph for each batch, so make batches large.
+    Batches are (features, class numbers). They are collected and handed over whole: a loader's
+    order follows the classes, so it must not decide which queries share a block.
     """
 
     def __init__(self, classifier: FeatureClassifier | None = None) -> None:
         super().__init__()
         self.classifier: Any = classifier
+        self.automatic_optimization = False
+        self._batches: dict[str, list[tuple[torch.Tensor, torch.Tensor]]] = defaultdict(list)
+
+    def setup(self, stage: str) -> None:
+        if self.trainer.world_size > 1:
+            raise InputError("a classifier needs all rows in one process; use Trainer(devices=1)")
+        self._batches.clear()
+
+    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        return []
+
+    def training_step(self, batch: Sequence[torch.Tensor]) -> None:
+        self._collect("train", batch)
+
+    def validation_step(self, batch: Sequence[torch.Tensor]) -> None:
+        if not self.trainer.sanity_checking:
+            self._collect("val", batch)
+
+    def on_train_epoch_end(self) -> None:
+        self.classifier.fit(*self._collected("train"), *self._collected("val"))
+        self.trainer.should_stop = True
+
+    def test_step(self, batch: Sequence[torch.Tensor]) -> None:
+        self._collect("test", batch)
+
+    def on_test_epoch_end(self) -> None:
+        self.log("top1", 100 * self.classifier.score(*self._collected("test")))
+
+    def predict_step(self, batch: Any, batch_index: int) -> torch.Tensor:
+        if batch_index and getattr(self.classifier, "mode", None) == "transductive":
+            raise InputError("a transductive classifier needs all its queries in one batch")
+        return self(batch if isinstance(batch, torch.Tensor) else batch[0])
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         return torch.from_numpy(self.classifier.predict_proba(features)).to(features.device)
-
-    def predict_step(self, batch: torch.Tensor | Sequence[torch.Tensor]) -> torch.Tensor:
-        return self(batch if isinstance(batch, torch.Tensor) else batch[0])
-
-    def test_step(self, batch: Sequence[Any]) -> None:
-        features, labels = batch
-        self.log("top1", 100 * self.classifier.score(features, labels), batch_size=len(features))
 
     def get_extra_state(self) -> dict[str, Any]:
         return self.classifier.state()
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.classifier = restore_estimator(state)
+
+    def _collect(self, split: str, batch: Sequence[torch.Tensor]) -> None:
+        features, labels = batch
+        self._batches[split].append((features.detach().cpu(), labels.cpu()))
+
+    def _collected(self, split: str) -> list[torch.Tensor]:
+        """Features and labels; nothing if the split had no loader."""
+        return [torch.cat(part) for part in zip(*self._batches.pop(split, ()), strict=True)]

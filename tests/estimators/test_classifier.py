@@ -3,6 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
+from sklearn.base import clone
 
 import ksse
 from ksse import InputError, KSSEClassifier
@@ -111,7 +112,9 @@ def test_modes_share_one_solve_without_changing_the_result():
     with pytest.raises(InputError, match="same data"):
         second.fit(TRAIN[0], TRAIN[1][::-1], share=first)
     with pytest.raises(InputError, match="same settings"):
-        second.set_params(affinity=ksse.GaussianAffinity()).fit(*TRAIN, share=first)
+        clone(second).set_params(affinity=ksse.GaussianAffinity()).fit(*TRAIN, share=first)
+    with pytest.raises(InputError, match="same settings"):
+        second.set_params(graph=ksse.qc_graph(120, 20, seed=4)).fit(*TRAIN, share=first)
 
 
 def test_default_protocol_learns_from_rows_that_are_not_on_the_graph():

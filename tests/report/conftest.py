@@ -23,7 +23,7 @@ def results(by_split, classes):
             "linear_probe": {split: scores(70.0, classes) for split in by_split},
             "ksse": {split: scores(top1, classes, 70.0) for split, top1 in by_split.items()},
         },
-        "solver": {"curves": [curve]},
+        "solver": {"curves": [curve], "status": {"converged": 6, "constant": 1, "no_crossing": 1}},
         "seconds": {"features": 2.0, "solve": 1.0},
     }
 

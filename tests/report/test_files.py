@@ -22,6 +22,7 @@ class Page(HTMLParser):
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
         self.links += [value for name, value in attributes if name in ("src", "href")]
+        self.links = [link for link in self.links if not link.startswith("#")]
 
     def handle_data(self, data):
         self.texts.append(data)
@@ -52,7 +53,8 @@ def test_users_text_stays_text_in_every_file(make_sweep, tmp_path):
         r"=cmd\textbar{}a\_b\%\#\{x\}\textasciitilde{}\textasciicircum{}\textbackslash{}"
         r"-{}-\textless{}i\textgreater{}"
     )
-    assert f"1 & {escaped} & 1 & 80.00 [75.0, 85.0]" in (tmp_path / "out/table.tex").read_text()
+    latex = (tmp_path / "out/table.tex").read_text()
+    assert escaped in latex and r"$80.00$ {\scriptsize $[75.0, 85.0]$}" in latex
     pdfs = {pdf.stem for pdf in (tmp_path / "out").glob("*.pdf") if pdf.read_bytes()[:4] == b"%PDF"}
     assert pdfs == {plot.name for plot in figures.PLOTS} - {"labels-per-class"}
 

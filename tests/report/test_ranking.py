@@ -5,9 +5,10 @@ import pytest
 from scipy import stats
 
 from ksse import InputError
-from ksse.runs.report.findings import findings
+from ksse.runs.report.findings import findings, notes
 from ksse.runs.report.grid import Grid
 from ksse.runs.report.selection import recorded_selection, select_winner
+from ksse.runs.sweep import open_runs
 
 # Weight 28 has the best single job and the best test scores; 48 has the best validation mean.
 VALIDATION = {28: [80.0, 60.0, 64.0], 48: [71.0, 72.0, 76.0]}
@@ -77,3 +78,23 @@ def test_a_second_winner_is_refused(make_sweep):
 def test_an_unknown_method_is_named(make_sweep):
     with pytest.raises(InputError, match="no job ran 'svm'; the methods are linear_probe, ksse"):
         Grid(make_sweep(jobs()), "svm")
+
+
+def test_one_job_of_a_sweep_cannot_be_chosen_for_test(make_sweep):
+    alone = open_runs(make_sweep(jobs()).jobs[0].path)
+    with pytest.raises(InputError, match="one job of a sweep"):
+        select_winner(Grid(alone))
+
+
+def test_a_lead_within_the_noise_is_found_by_a_paired_test(make_sweep):
+    top1 = {"best": [60, 70, 80], "steadily behind": [59, 68.9, 79.1], "erratic": [64, 60, 79]}
+    planned = [({"c": c, "seed": n}, {"val": top1[c][n]}) for c in top1 for n in range(3)]
+    grid = Grid(make_sweep(planned[:3] + planned[:2:-1]))
+    level = [c for c in list(top1)[1:] if stats.ttest_rel(top1["best"], top1[c]).pvalue > 0.05]
+    assert [cell.choices["c"] for cell in grid.level_with_winner()] == level == ["erratic"]
+    assert "over 1 of the other 2 is within" in " ".join(findings(grid))
+
+
+def test_channels_that_were_not_solved_are_pointed_out(make_sweep):
+    [note] = notes(Grid(make_sweep(jobs())))
+    assert note == "Of the 48 channels that the jobs fitted: 6 no_crossing."

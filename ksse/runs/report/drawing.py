@@ -25,6 +25,11 @@ STYLE: dict[Any, Any] = {
     "figure.constrained_layout.use": True,
 }
 WIDTH = 9
+# Okabe and Ito's colours, which readers with any colour vision can tell apart.
+_COLOURS = ("#0072b2", "#56b4e9", "#222222", "#e69f00", "#d55e00", "#009e73", "#cc79a7")
+_MARKERS = "osD^vP"
+# These keep their looks from one report to the next.
+_USUAL_METHODS = ("ksse", "ksse_inductive", "linear_probe", "knn", "self_consistent")
 
 
 def points(estimates: list[tuple[float, Estimate | None]]) -> tuple[Any, Any, Any]:
@@ -42,7 +47,9 @@ def single_axes(height: float) -> tuple[Figure, Axes]:
 
 
 def series(grid: Grid, method: str) -> dict[str, Any]:
-    return {"label": shorten(method), "color": f"C{grid.methods.index(method)}"}
+    number = list(dict.fromkeys([*_USUAL_METHODS, *grid.methods])).index(method)
+    colour, marker = _COLOURS[number % len(_COLOURS)], _MARKERS[number % len(_MARKERS)]
+    return {"label": shorten(method), "color": colour, "marker": marker, "markersize": 4}
 
 
 def row_offset(number: int, count: int) -> float:

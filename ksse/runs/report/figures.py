@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from ksse.runs.report.drawing import (
@@ -19,10 +20,12 @@ from ksse.runs.report.drawing import (
     single_axes,
 )
 from ksse.runs.report.grid import DIFFERENCE, SPLIT_NAMES, Cell, Grid
-from ksse.runs.report.heat_maps import accuracy_heat_maps, difference_heat_maps
+from ksse.runs.report.heat_maps import MOST_PANELS, accuracy_heat_maps, difference_heat_maps
 
 _MOST_ROWS = 40
+_MOST_CELLS = 20
 _LABELS_AXIS = "labels_per_class"
+_BAR_COLOUR = "#0072b2"
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ def probe_difference(grid: Grid) -> Figure | None:
 
 
 def accuracy_by_labels(grid: Grid) -> Figure | None:
-    if _LABELS_AXIS not in grid.axes or not grid.ranked:
+    if len(grid.axes.get(_LABELS_AXIS, ())) < 2 or not grid.ranked:
         return None
     best = {cell.choices[_LABELS_AXIS]: cell for cell in reversed(grid.ranked)}
     cells = sorted(best.values(), key=_labels_per_class)
@@ -53,7 +56,7 @@ def accuracy_by_labels(grid: Grid) -> Figure | None:
     figure, axes = single_axes(3.8)
     for method in grid.methods:
         x, y, errors = points([(_labels_per_class(c), c.estimate(method, split)) for c in cells])
-        axes.errorbar(x, y, errors, marker="o", capsize=2, **series(grid, method))
+        axes.errorbar(x, y, errors, capsize=2, **series(grid, method))
     axes.set(xscale="log", xlabel="labels per class", ylabel=f"{SPLIT_NAMES[split]} top-1 (%)")
     ticks = [_labels_per_class(cell) for cell in cells]
     axes.set_xticks(ticks, [f"{tick:.4g}" for tick in ticks])
@@ -68,10 +71,11 @@ def eigenvalue_curves(grid: Grid) -> Figure | None:
         return None
     figure, axes = single_axes(3.8)
     axes.axhline(0, color="0.3", linewidth=0.8)
-    for curve in solver["curves"]:
+    colours = colormaps["viridis"](np.linspace(0, 0.9, len(solver["curves"])))
+    for curve, colour in zip(solver["curves"], colours, strict=True):
         lowest = np.array(curve["lambda_min"], dtype=float)
-        (line,) = axes.plot(curve["beta"], lowest, label=f"channel {curve['channel']}")
-        axes.plot(curve["crossing"], 0, "o", color=line.get_color(), markersize=4)
+        axes.plot(curve["beta"], lowest, color=colour, label=f"channel {curve['channel']}")
+        axes.plot(curve["crossing"], 0, "o", color=colour, markersize=4)
     axes.set(xlabel="inverse temperature β", ylabel="lowest eigenvalue of L")
     axes.legend(ncols=2)
     return figure
@@ -92,10 +96,12 @@ def per_class(grid: Grid) -> Figure | None:
         values = [found.get(name, math.nan) for name in names]
         if named:
             rows = np.arange(len(names)) + row_offset(number, len(grid.methods))
-            axes.plot(values, rows, "o", markersize=4, **series(grid, method))
+            axes.plot(values, rows, linestyle="", **series(grid, method))
         else:
-            style, layer = ("-", 3) if method == grid.method else (".", 2)
-            axes.plot(values, style, markersize=3, zorder=layer, **series(grid, method))
+            style = {"linestyle": "", "markersize": 2.5, "alpha": 0.6}
+            if method == grid.method:
+                style = {"marker": "", "zorder": 3, "linewidth": 2}
+            axes.plot(values, **series(grid, method) | style)
     title = f"{SPLIT_NAMES[split]} top-1 (%)"
     if named:
         name_rows(axes, names)
@@ -112,21 +118,28 @@ def stage_times(grid: Grid) -> Figure | None:
         return None
     stages, totals = zip(*seconds.most_common(_MOST_ROWS), strict=True)
     figure, axes = single_axes(0.8 + 0.22 * len(stages))
-    axes.bar_label(axes.barh(range(len(stages)), totals), fmt="{:,.2f}", padding=3)
+    bars = axes.barh(range(len(stages)), totals, color=_BAR_COLOUR)
+    axes.bar_label(bars, fmt="{:,.2f}", padding=3)
     name_rows(axes, list(stages))
+    axes.margins(x=0.1)
     axes.set_xlabel("seconds, summed over finished jobs")
     return figure
 
 
 PLOTS = [
-    Plot("accuracy", "Accuracy", f"Up to {_MOST_ROWS} configurations, best first.", accuracy),
+    Plot("accuracy", "Accuracy", f"Up to {_MOST_CELLS} configurations, best first.", accuracy),
     Plot(
         "probe-difference",
         "Paired difference from the linear probe",
         "An interval that spans zero shows no difference.",
         probe_difference,
     ),
-    Plot("heat-maps", "Accuracy over the grid", "Unranked cells are blank.", accuracy_heat_maps),
+    Plot(
+        "heat-maps",
+        "Accuracy over the grid",
+        f"Up to {MOST_PANELS} panels. Unranked cells are blank.",
+        accuracy_heat_maps,
+    ),
     Plot(
         "difference-heat-maps",
         "Difference from the probe over the grid",
@@ -153,12 +166,12 @@ PLOTS = [
 
 def _intervals(grid: Grid, metric: str, title: str) -> Figure | None:
     """A row for each configuration; or, where there is one configuration, for each method."""
-    cells = [cell for _, cell in grid.rows[:_MOST_ROWS]]
+    cells = [cell for _, cell in grid.rows[:_MOST_CELLS]]
     methods = [m for m in grid.methods if any(cell.estimate(m, "val", metric) for cell in cells)]
     if not methods:
         return None
     splits, by_cell = grid.splits(cells), len(cells) > 1
-    rows = len(cells) * max(2, len(methods)) * 0.085 if by_cell else len(methods) * 0.3
+    rows = len(cells) * max(2, len(methods)) * 0.1 if by_cell else len(methods) * 0.3
     figure = Figure((WIDTH, 1.2 + rows))
     panels = figure.subplots(1, len(splits), sharex=True, sharey=True, squeeze=False)[0]
     for axes, split in zip(panels, splits, strict=True):
@@ -166,7 +179,7 @@ def _intervals(grid: Grid, metric: str, title: str) -> Figure | None:
             offset = row_offset(number, len(methods)) if by_cell else number
             estimates = [cell.estimate(method, split, metric) for cell in cells]
             y, x, errors = points([(row + offset, e) for row, e in enumerate(estimates)])
-            axes.errorbar(x, y, xerr=errors, fmt="o", markersize=3.5, **series(grid, method))
+            axes.errorbar(x, y, xerr=errors, linestyle="", elinewidth=1, **series(grid, method))
         axes.set_xlabel(f"{SPLIT_NAMES[split]} {title}")
         name_rows(axes, [", ".join(c.choices.values()) for c in cells] if by_cell else methods)
     if by_cell:

@@ -15,12 +15,25 @@ def findings(grid: Grid) -> list[str]:
     winner = grid.ranked[0]
     if grid.axes:
         lines.append(f"Best of {len(grid.ranked)} on validation: {winner.label}.")
+    if level := grid.level_with_winner():
+        others = len(grid.ranked) - 1
+        lines.append(
+            f"Its lead over {len(level)} of the other {others} is within the seeds' noise."
+        )
     lines += [_score(grid, winner, split) for split in grid.splits([winner])]
     return lines + _use_of_test(grid)
 
 
 def notes(grid: Grid) -> list[str]:
-    return list({note: 0 for job in grid.finished for note in job.results["data"]["notes"]})
+    """What the data loader remarked on, and any channels whose solve is not to be trusted."""
+    found = list({note: 0 for job in grid.finished for note in job.results["data"]["notes"]})
+    solvers = (job.results["solver"] for job in grid.finished if job.results["solver"])
+    statuses = sum((Counter(solver["status"]) for solver in solvers), Counter())
+    doubtful = {s: count for s, count in statuses.items() if s not in ("converged", "constant")}
+    if doubtful:
+        counts = ", ".join(f"{count:,} {status}" for status, count in doubtful.items())
+        found.append(f"Of the {statuses.total():,} channels that the jobs fitted: {counts}.")
+    return found
 
 
 def _score(grid: Grid, cell: Cell, split: str) -> str:
@@ -43,7 +56,7 @@ def _use_of_test(grid: Grid) -> list[str]:
         if record["choices"] != grid.ranked[0].choices:
             lines.append("It is not first in this ranking, but test is used only once.")
     elif not reasons:
-        lines.append("Test has not been scored. `ksse report --test` scores the winner, once.")
+        lines.append("Test has not been scored. Add --test to score the winner on it, once.")
     if "every_cell" in reasons:
         lines.append(
             "This sweep was started with test=true, which scores jobs on test as they run."

@@ -4,9 +4,10 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any
 
+import numpy as np
 from scipy.special import stdtrit
 
 from ksse.errors import InputError
@@ -65,8 +66,7 @@ class Cell:
         values = [score[metric] for score in scores]
         if len(values) == 1:
             return Estimate(values[0], *scores[0][f"{metric}_interval"])
-        radius = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
-        mean, least = fmean(values), -100 if metric == DIFFERENCE else 0
+        mean, radius, least = fmean(values), _radius(values), -100 if metric == DIFFERENCE else 0
         return Estimate(mean, max(least, mean - radius), min(100, mean + radius))
 
     def mean(self, method: str, split: str, metric: str = "top1") -> float:
@@ -116,10 +116,11 @@ class Grid:
         whole = [c for c in self.cells if c.seeds == seeds and c.scores(self.method, "val")]
         return sorted(whole, key=lambda cell: -cell.mean(self.method, "val"))
 
-    @property
+    @cached_property
     def rows(self) -> list[tuple[int | None, Cell]]:
         """Ranked cells with their ranks, then the others that have any result."""
-        others = [(None, cell) for cell in self.cells if cell.jobs and cell not in self.ranked]
+        ranked = set(self.ranked)
+        others = [(None, cell) for cell in self.cells if cell.jobs and cell not in ranked]
         return [*enumerate(self.ranked, 1), *others]
 
     @property
@@ -130,6 +131,19 @@ class Grid:
         """Validation, then test if every one of `cells` was scored on it."""
         tested = cells and all(cell.scores(self.method, "test") for cell in cells)
         return ["val", "test"] if tested else ["val"]
+
+    def level_with_winner(self) -> list[Cell]:
+        """Cells whose gap to the winner, paired by seed, has an interval that holds zero."""
+
+        def by_seed(cell: Cell) -> np.ndarray:
+            order = np.argsort([job.choices[SEED] for job in cell.jobs])
+            return np.array([score["top1"] for score in cell.scores(self.method, "val")])[order]
+
+        if not self.ranked or len(self.ranked[0].seeds) < 2:
+            return []
+        best = by_seed(self.ranked[0])
+        gaps = ((cell, (best - by_seed(cell)).tolist()) for cell in self.ranked[1:])
+        return [cell for cell, gap in gaps if fmean(gap) <= _radius(gap)]
 
     def test_gain(self) -> tuple[Cell, float] | None:
         """The cell that choosing on test would pick, and its lead there over validation's pick."""
@@ -142,6 +156,12 @@ class Grid:
 
 def describe(choices: dict[str, str]) -> str:
     return " ".join(f"{key}={value}" for key, value in choices.items())
+
+
+def _radius(values: list[float]) -> float:
+    """Half the width of Student's 95% interval for the mean."""
+    spread = float(np.std(values, ddof=1))
+    return float(stdtrit(len(values) - 1, 0.975)) * spread / math.sqrt(len(values))
 
 
 def _read(sweep: Sweep, directory: RunDirectory, choices: dict[str, str]) -> Job:

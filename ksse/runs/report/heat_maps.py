@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 from ksse.runs.report.drawing import WIDTH, shorten
 from ksse.runs.report.grid import DIFFERENCE, Grid, describe
 
-_MOST_PANELS = 24
+MOST_PANELS = 24
+_LEAST_SPAN = 2  # points
 
 
 def accuracy_heat_maps(grid: Grid) -> Figure | None:
@@ -35,10 +36,12 @@ def _heat_maps(grid: Grid, metric: str, title: str) -> Figure | None:
         return None
     across, down, facets = keys[0], "".join(keys[1:2]), keys[2:]
     x_names, y_names = grid.axes[across], grid.axes.get(down, [""])
-    tables = values.reshape(len(x_names), len(y_names), -1).T[:_MOST_PANELS]
-    colours = {"cmap": "viridis", "vmin": np.nanmin(values), "vmax": np.nanmax(values)}
+    tables = values.reshape(len(x_names), len(y_names), -1).T[:MOST_PANELS]
+    # With no least span, a tenth of a point would take up the whole scale.
+    colours = {"cmap": "Blues", "vmin": min(np.nanmin(values), np.nanmax(values) - _LEAST_SPAN)}
+    colours["vmax"] = np.nanmax(values)
     if metric == DIFFERENCE:
-        reach = max(np.nanmax(np.abs(values)), 0.1)
+        reach = max(np.nanmax(np.abs(values)), _LEAST_SPAN)
         colours = {"cmap": "RdBu", "vmin": -reach, "vmax": reach}
 
     columns = min(len(tables), max(1, 12 // len(x_names)), 3)
@@ -58,12 +61,14 @@ def _heat_maps(grid: Grid, metric: str, title: str) -> Figure | None:
 def _draw_table(
     axes: Axes, table: np.ndarray, x_names: list[str], y_names: list[str], colours: dict[str, Any]
 ) -> QuadMesh:
-    mesh = axes.pcolormesh(table, **colours)
+    mesh = axes.pcolormesh(table, edgecolors="white", linewidth=1, **colours)
     is_light = mesh.to_rgba(table) @ [0.3, 0.6, 0.1, 0] > 0.5
     for row, column in np.argwhere(~np.isnan(table)):
         ink = "black" if is_light[row, column] else "white"
         text = f"{table[row, column]:.2f}"
         axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=ink)
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0)
     axes.set_xticks(np.arange(len(x_names)) + 0.5, [shorten(name, 18) for name in x_names])
     axes.set_yticks(np.arange(len(y_names)) + 0.5, [shorten(name, 18) for name in y_names])
     return mesh

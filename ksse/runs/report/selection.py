@@ -22,10 +22,15 @@ def recorded_selection(sweep: Sweep) -> dict[str, Any] | None:
 def select_winner(grid: Grid) -> Cell:
     """Commit to the best cell. Asking again gives the same one, and never a second."""
     path = grid.sweep.path
+    if grid.sweep.launcher is None and (sweep := grid.jobs[0].directory.record["sweep"]):
+        raise InputError(
+            f"{path} is one job of a sweep, and only the sweep's winner meets test: "
+            f"run `ksse report {(path / sweep['path']).resolve()} --test`"
+        )
     if waiting := [job for job in grid.unfinished if job.state != "failed"]:
         raise InputError(
-            f"{len(waiting)} of {len(grid.jobs)} jobs have yet to finish, so the winner may change: "
-            f"wait for them, or run `ksse resume {path}`"
+            f"{len(waiting)} of {len(grid.jobs)} jobs have yet to finish, so the winner may "
+            f"change: wait for them, or run `ksse resume {path}`"
         )
     if not grid.ranked:
         raise InputError(f"no configuration in {path} finished with every seed, so none can win")

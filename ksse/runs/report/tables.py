@@ -1,6 +1,7 @@
 """The grid as text: a table for people, as LaTeX too, and one for programs."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 from itertools import product
 from typing import Any
@@ -8,8 +9,8 @@ from typing import Any
 from ksse.runs.report.grid import DIFFERENCE, SPLIT_NAMES, Estimate, Grid
 
 INTERVALS = (
-    "Brackets are 95% intervals: Student's t over seeds, or over the samples where there is one "
-    "seed. Differences are paired, on the same samples."
+    "Brackets are 95% intervals: Student's t over seeds, which share one test set, or over the "
+    "samples where there is one seed. Differences are paired, on the same samples."
 )
 _METRICS = ("top1", "top5", DIFFERENCE)
 _LATEX = {
@@ -28,6 +29,8 @@ class Table:
     caption: str
     header: list[str]
     rows: list[list[str]]
+    text_columns: int  # the rest hold numbers, which may have an interval in brackets
+    has_winner: bool = False  # in the first row
 
 
 def interval_text(estimate: Estimate | None, signed: bool = False) -> str:
@@ -67,14 +70,15 @@ def ranking_table(grid: Grid) -> Table:
         for rank, cell in grid.rows
     ]
     header = ["rank", *grid.axes, "seeds", *(title for *_, title in columns)]
-    return Table(f"Top-1 of {grid.method} in percent, ranked on validation.", header, rows)
+    caption = f"Top-1 of {grid.method} in percent, ranked on validation."
+    return Table(caption, header, rows, 1 + len(grid.axes), has_winner=bool(grid.ranked))
 
 
 def methods_table(grid: Grid) -> Table:
     """Every method in the best configuration."""
     header = ["split", "method", "top-1", "top-5", "vs probe"]
     if (cell := grid.best) is None:
-        return Table("No job has finished.", header, [])
+        return Table("No job has finished.", header, [], 2)
     rows = [
         [SPLIT_NAMES[split], method]
         + [interval_text(cell.estimate(method, split, m), m == DIFFERENCE) for m in _METRICS]
@@ -82,19 +86,21 @@ def methods_table(grid: Grid) -> Table:
         for method in grid.methods
         if cell.scores(method, split)
     ]
-    return Table(f"Accuracy in percent{f' at {cell.label}' if grid.axes else ''}.", header, rows)
+    return Table(f"Accuracy in percent{f' at {cell.label}' if grid.axes else ''}.", header, rows, 2)
 
 
 def class_table(grid: Grid) -> Table:
     if (cell := grid.best) is None:
-        return Table("No job has finished.", ["class"], [])
+        return Table("No job has finished.", ["class"], [], 1)
     split = grid.splits([cell])[-1]
     columns = [cell.per_class(method, split) for method in grid.methods]
+    own = cell.per_class(grid.method, split)
     rows = [
         [name, *(f"{column[name]:.1f}" if name in column else "" for column in columns)]
-        for name in {name: 0 for column in columns for name in column}
+        for name in sorted(own, key=own.__getitem__)
     ]
-    return Table(f"Top-1 in percent on {SPLIT_NAMES[split]}.", ["class", *grid.methods], rows)
+    caption = f"Top-1 in percent on {SPLIT_NAMES[split]}, from the hardest for {grid.method}."
+    return Table(caption, ["class", *grid.methods], rows, 1)
 
 
 def csv_rows(grid: Grid) -> list[list[Any]]:
@@ -111,25 +117,43 @@ def csv_rows(grid: Grid) -> list[list[Any]]:
 
 
 def latex(table: Table) -> str:
-    def line(cells: list[str]) -> str:
-        return " & ".join(map(_latex_text, cells)) + r" \\"
+    def line(cells: Iterable[str]) -> str:
+        return " & ".join(cells) + r" \\"
 
+    split, rows = table.text_columns, []
+    for number, row in enumerate(table.rows):
+        cells = [*map(_latex_text, row[:split]), *map(_latex_number, row[split:])]
+        bold = table.has_winner and number == 0
+        rows.append(line(rf"\textbf{{\boldmath {cell}}}" if bold else cell for cell in cells))
     return "\n".join(
         [
-            r"% Needs \usepackage{booktabs}",
+            r"% Needs \usepackage{booktabs,graphicx}",
             r"\begin{table}",
             r"\centering\small",
             rf"\caption{{{_latex_text(f'{table.caption} {INTERVALS}')}}}",
-            rf"\begin{{tabular}}{{{'l' * len(table.header)}}}",
+            r"\smallskip",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{('l' * split).ljust(len(table.header), 'r')}}}",
             r"\toprule",
-            line(table.header),
+            line(map(_latex_heading, table.header)),
             r"\midrule",
-            *map(line, table.rows),
+            *rows,
             r"\bottomrule",
-            r"\end{tabular}",
+            r"\end{tabular}}",
             "\\end{table}\n",
         ]
     )
+
+
+def _latex_heading(title: str) -> str:
+    """A key such as graph.column_weight takes two lines."""
+    group, dot, key = map(_latex_text, title.rpartition("."))
+    return rf"\shortstack[l]{{{group}.\\{{}}{key}}}" if dot else key
+
+
+def _latex_number(text: str) -> str:
+    mean, _, interval = text.partition(" ")
+    return (mean and f"${mean}$") + (interval and rf" {{\scriptsize ${interval}$}}")
 
 
 def _latex_text(text: str) -> str:
