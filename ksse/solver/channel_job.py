@@ -130,8 +130,8 @@ def _expectations(spectrum: np.ndarray, graph: Graph) -> tuple[np.ndarray, np.nd
     # The rivals: the kernel's next mode, any mode on a slow mode of the graph, and the bulk's edge.
     modulated = (1 - graph.expansion) * np.abs(spectrum).max(axis=1)
     rival = np.maximum(np.maximum(spectrum[:, -2], modulated), 2 * branching**-0.5)
-    # Hubs bind states of their own, which a mean field cannot see.
-    has_hubs = graph.degrees().max() > 2 * (branching + 1)
+    # Hubs bind states of their own, which a mean field cannot see. A random graph's tail is no hub.
+    has_hubs = graph.degrees().max() > branching + max(branching, 6 * branching**0.5) + 2
     return 1 / (branching * top), np.zeros_like(top) if has_hubs else 1 - rival / top
 
 
