@@ -7,12 +7,13 @@ defaults:
 
 seeds: 5 # how many, counted from `seed`
 
-# On 1,000 classes these are the paper's sizes of 20,000, 30,000 and 45,000 nodes.
+# On ImageNet these are the paper's sizes of 20,000, 30,000 and 45,000 nodes.
 grid:
   _target_: ksse.runs.audit.design.Grid
   column_weight: [28, 34, 48]
   nodes_per_class: [20, 30, 45]
   thawed_per_class: [5, 10, 15]
+  fit_to_data: true # scales the counts per class to the rows at hand; false takes them as given
 fft:
   _target_: ksse.solver.fft.FFTSolver
   k_mode: 5

@@ -19,26 +19,28 @@ def execute(config: dict[str, Any], run: Run) -> None:
     # Imported here, so that --help and a mistyped key do not wait for torch.
     from ksse.arrays import whole_number
     from ksse.cli.run import load_dataset
+    from ksse.estimators.dense import choose_device
     from ksse.runs.audit.claims import Evidence, findings
     from ksse.runs.audit.measurements import Trial
     from ksse.runs.audit.table import audit_table
+    from ksse.solver.backends import resolve_backend
 
     if ranks.under_torchrun():
         raise InputError("the audit runs in one process; start it without torchrun")
     first = whole_number(config["seed"], "seed", minimum=0)
     seeds = range(first, first + whole_number(config["seeds"], "seeds", minimum=2))
     planned, fft, surgery = (build(config[name]) for name in ("grid", "fft", "surgery"))
+    device, backend = config["device"], resolve_backend(config["backend"])
+    choose_device(device)  # a mistyped setting should cost no extraction
 
     measured = []
     for seed in seeds:
         with run.timed("features"):
             sets = load_dataset(config | {"seed": seed})
         run.check_data(sets.source_fingerprint)
-        grid = planned.fitted_to(len(sets.train.labels.unique()))
-        machine = config["device"], config["backend"]
-        measured.append(
-            Trial(sets, grid, fft, replace(surgery, seed=seed), seed, *machine).measure(run)
-        )
+        grid = planned.fitted_to(len(sets.train.labels.unique()), len(sets.train))
+        trial = Trial(sets, grid, fft, replace(surgery, seed=seed), seed, device, backend)
+        measured.append(trial.measure(run))
 
     channels = sets.train.features.shape[1]
     evidence = Evidence(measured, grid, channels, _parameters(config["backbone"], channels))
@@ -46,6 +48,7 @@ def execute(config: dict[str, Any], run: Run) -> None:
         "seeds": list(seeds),
         "classes": len(sets.class_names),
         "sizes": {split: len(getattr(sets, split)) for split in ("train", "val", "test")},
+        "grid": asdict(grid),
         "notes": sets.notes,
         "findings": [asdict(finding) for finding in findings(evidence)],
     }

@@ -1,6 +1,7 @@
 """The critical temperatures of one weighted graph."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from ksse.graph import Graph
 from ksse.graph.general import checked_pairs
 from ksse.solver.backends import FLOAT32_TOLERANCE, make_operator, resolve_backend
 from ksse.solver.driver import FLAT_SLOPE, MAX_ROUNDS, Search, Status
-from ksse.solver.operator import Batch
+from ksse.solver.operator import Batch, Operator
 
 _QUICK_TOL, _PRECISE_TOL = 1e-4, 1e-6  # float32 serves a steep crossing; a flat one needs float64
 # Where lambda_min is flatter than this, a few extreme couplings decide where it crosses.
@@ -108,21 +109,25 @@ class _Problem:
     def __init__(
         self, graph: Graph, couplings: torch.Tensor, backend: str, max_rounds: int, seed: int
     ) -> None:
-        self.graph, self.backend, self.device = graph, backend, couplings.device
+        self.graph, self.device = graph, couplings.device
         self.max_rounds = whole_number(max_rounds, "max_rounds")
         self.rng = np.random.default_rng(whole_number(seed, "seed", minimum=0))
         self.unit = float(couplings.abs().max())
         self.couplings = couplings.cpu().numpy() / self.unit
         self.beta_sg = _spin_glass_beta(self.couplings, graph.branching)
+        # The CUDA kernel gives a problem one block of threads, so a lone one gains little there.
+        backend = "numba" if backend == "auto" and couplings.is_cpu else backend
         self._quick = make_operator(backend, graph, PaperAffinity(), couplings, _QUICK_TOL)
+
+    @cached_property
+    def _precise(self) -> Operator:
+        data = torch.zeros(1, dtype=torch.float64, device=self._quick.device)
+        return make_operator("torch", self.graph, PaperAffinity(), data, _PRECISE_TOL)
 
     def _search(
         self, couplings: np.ndarray, start: torch.Tensor, beta: float, tol: float, **settings: Any
     ) -> Search:
-        operator = self._quick
-        if tol < FLOAT32_TOLERANCE:
-            precise = torch.zeros(1, dtype=torch.float64, device=operator.device)
-            operator = make_operator("torch", self.graph, PaperAffinity(), precise, tol)
+        operator = self._precise if tol < FLOAT32_TOLERANCE else self._quick
         iterate, ones = start.to(operator.device, operator.dtype, copy=True), np.ones(1)
         values = torch.from_numpy(couplings)[None].to(iterate)
         batch = Batch(values, 0 * ones, ones, iterate, iterate.clone(), given=True)

@@ -70,9 +70,10 @@ class FFTSolver:
         low, high = features.amin(dim=0).to(dtype), features.amax(dim=0).to(dtype)
         varying = high - low > 4 * torch.finfo(dtype).eps * torch.maximum(low.abs(), high.abs())
         step = max(1, _BATCH_VALUES // max(2 * graph.edge_count, 4 * graph.blocks * size))
+        memory = eigenvectors.new_empty(min(step, count), len(layout.shift), layout.side)
         for channels in varying.cpu().nonzero()[:, 0].split(step) if varying.any() else ():
             values = features[:, channels].T.to(dtype).contiguous()
-            couplings = values.new_empty(len(values), len(layout.shift), layout.side)
+            couplings = memory[: len(values)]
             for row, channel in enumerate(channels.tolist()):
                 statistics[4:, channel] = _fill_couplings(
                     couplings[row], values[row], layout, affinity
@@ -112,7 +113,10 @@ class FFTSolver:
         tol: float,
         fixed: torch.Tensor | None,
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, list[Status]]:
-        """v and S as (C, N); rows of beta, residual, eigenvalue and slope; and the statuses."""
+        """v and S as (C, N); rows of beta, residual, eigenvalue and slope; and the statuses.
+
+        `couplings` is overwritten.
+        """
         first_rows, rows = FirstRows(layout, couplings), np.arange(len(couplings))
         largest = torch.maximum(couplings.amax(dim=(1, 2)), -couplings.amin(dim=(1, 2)))
         ceiling = LARGEST_STRENGTH / largest.clamp_min(1).cpu().double().numpy()
@@ -128,7 +132,8 @@ class FFTSolver:
         eigenvalue, vector_residual = np.empty((2, len(rows)))
         verdicts = []
         for row in rows:
-            matrix, scale[row] = layout.scaled_weights(couplings[row] * float(beta[row]))
+            matrix = couplings[row]
+            scale[row] = layout.to_scaled_weights(matrix, float(beta[row]))
             vectors[row], eigenvalue[row], vector_residual[row] = layout.rayleigh_ritz(
                 matrix, frequencies[row], profiles[row]
             )
@@ -161,11 +166,12 @@ def _fill_couplings(
     out: torch.Tensor, values: torch.Tensor, layout: CirculantLayout, affinity: Affinity
 ) -> torch.Tensor:
     """Write one channel's J to `out`; return its similarities' mean and std."""
-    similarity = affinity.similarity(layout.at_far_ends(values).sub_(layout.at_near_ends(values)))
-    mean = similarity.mean()
+    for piece, near, far in layout.at_ends(values):
+        out[piece] = affinity.similarity(far.sub_(near))
+    mean = out.mean()
     # Tiny similarities would underflow when squared.
     unit = mean.abs().clamp_min(torch.finfo(out.dtype).tiny)
-    spread = torch.sub(similarity, mean, out=out).div_(unit).square().mean().sqrt()
+    spread = (out.sub_(mean).div_(unit).norm(dim=1).square().sum() / out.numel()).sqrt()
     spread *= spread > 4 * torch.finfo(out.dtype).eps
     out.div_(spread if spread else torch.inf).clamp_(-affinity.limit, affinity.limit)
     return torch.stack([mean, spread * unit])

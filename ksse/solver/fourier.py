@@ -4,12 +4,15 @@ Edge values are held as (diagonals, p): entry (k, r) joins node r of the k-th di
 to node r + shift of its block column. Every edge appears once from each end.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 
 from ksse.graph import QCGraph
 
 _DEPENDENT = 1e-4  # the squared norm under which a basis vector only repeats the others
+_PIECE_VALUES_ON_CPU = 1 << 16  # temporaries this small stay in cache, and cause no page faults
 
 
 class CirculantLayout:
@@ -17,30 +20,36 @@ class CirculantLayout:
         self.side, self.blocks, self.size = graph.circulant_size, graph.blocks, graph.size
         self.row, self.column, self.shift = torch.tensor(graph.diagonals.T, device=device)
         self.degrees = np.bincount(graph.diagonals[:, 0], minlength=self.blocks).tolist()
+        step = max(1, _PIECE_VALUES_ON_CPU // self.side) if device.type == "cpu" else len(self.row)
+        self._pieces = [slice(first, first + step) for first in range(0, len(self.row), step)]
         # Row r of this table holds exp(2 pi i r / p).
         turns = torch.arange(self.side, device=device, dtype=torch.float64) / self.side
         self._roots = torch.polar(torch.ones_like(turns), 2 * torch.pi * turns)
 
-    def at_near_ends(self, nodes: torch.Tensor) -> torch.Tensor:
+    def at_ends(self, nodes: torch.Tensor) -> Iterator[tuple[slice, torch.Tensor, torch.Tensor]]:
+        """A few diagonals at a time: which ones, and the values at their near and far ends."""
         by_block = nodes.view(self.blocks, self.side)
-        return by_block if self.blocks == 1 else by_block[self.row]
+        windows = by_block.repeat(1, 2).flatten().unfold(0, self.side, 1)
+        starts = 2 * self.side * self.column + self.shift
+        for piece in self._pieces:
+            near = by_block if self.blocks == 1 else by_block[self.row[piece]]
+            yield piece, near, windows.index_select(0, starts[piece])
 
-    def at_far_ends(self, nodes: torch.Tensor) -> torch.Tensor:
-        windows = nodes.view(self.blocks, self.side).repeat(1, 2).flatten().unfold(0, self.side, 1)
-        return windows.index_select(0, 2 * self.side * self.column + self.shift)
-
-    def sum_at_near_ends(self, values: torch.Tensor) -> torch.Tensor:
-        return torch.cat([part.sum(dim=0) for part in values.split(self.degrees)])
-
-    def scaled_weights(self, strengths: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """M = S W S on the edges, and the diagonal of S, from beta J."""
-        weights, squares = weights_and_squares(strengths)
-        scale = (1 + self.sum_at_near_ends(squares)).rsqrt()
-        return weights.mul_(self.at_near_ends(scale)).mul_(self.at_far_ends(scale)), scale
+    def to_scaled_weights(self, couplings: torch.Tensor, beta: float) -> torch.Tensor:
+        """Turn J into M = S W S in place; return the diagonal of S."""
+        stiffness = couplings.new_ones(self.blocks, self.side)
+        for piece in self._pieces:
+            couplings[piece], squares = weights_and_squares(beta * couplings[piece])
+            stiffness.index_add_(0, self.row[piece], squares)
+        scale = stiffness.rsqrt_().flatten()
+        for piece, near, far in self.at_ends(scale):
+            couplings[piece].mul_(far.mul_(near))
+        return scale
 
     def distance_from_circulant(self, matrix: torch.Tensor) -> float:
         """The largest row sum of |M - the circulant that its first rows generate|."""
-        return float(self.sum_at_near_ends((matrix - matrix[:, :1]).abs()).max())
+        sums = matrix.new_zeros(self.blocks, self.side)
+        return float(sums.index_add_(0, self.row, (matrix - matrix[:, :1]).abs_()).max())
 
     def rayleigh_ritz(
         self, matrix: torch.Tensor, frequencies: torch.Tensor, profiles: torch.Tensor
@@ -84,7 +93,7 @@ class FirstRows:
         """`couplings` is (C, diagonals, p)."""
         self.layout = layout
         self.rounding = 100 * torch.finfo(couplings.dtype).eps
-        self._couplings = couplings[:, :, 0]
+        self._couplings = couplings[:, :, 0].clone()
         # A first row needs S at its own node and at each neighbour, and so their edges too.
         blocks = torch.cat([torch.arange(layout.blocks).to(layout.column), layout.column])
         offsets = torch.cat([layout.shift.new_zeros(layout.blocks), layout.shift])
@@ -110,7 +119,7 @@ class FirstRows:
         spectrum = (symbols.real if blocks == 1 else torch.linalg.eigvalsh(symbols)).flatten(1)
         best = spectrum.topk(min(count, spectrum.shape[1])).indices
         frequencies, ranks = best // blocks, best % blocks
-        chosen = symbols.take_along_dim(frequencies[..., None, None], dim=1).cdouble()
+        chosen = symbols.take_along_dim(frequencies[..., None, None], dim=1).to(torch.complex128)
         profiles = torch.linalg.eigh(chosen)[1].take_along_dim(ranks[..., None, None], dim=3)
         return frequencies, profiles[..., 0].mT
 

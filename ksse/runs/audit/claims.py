@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ksse.runs.audit.design import Cell, Grid
-from ksse.runs.audit.measurements import CLIP, LONGEST_CYCLE, PAPER_SIZE
+from ksse.runs.audit.design import PAPER_SIZE, Cell, Grid
+from ksse.runs.audit.measurements import CLIP, LONGEST_CYCLE
 from ksse.runs.audit.verdicts import NOT_MEASURED, Finding, beats, within
 from ksse.runs.run import Stored
 
 _PAPER_CLASSES, _PAPER_FROZEN, _PAPER_PARAMETERS = 1000, 40_000, 21.24
+_PAPER_MARGIN = 6.4  # over EfficientNet-B4's own linear classifier
 _TRENDS = {
     "column_weight": "rises with column weight",
     "nodes_per_class": "rises with nodes per class",
@@ -48,6 +49,13 @@ def _accuracy(evidence: Evidence) -> Iterator[Finding]:
                 evidence.hits(stage, rival),
             )
     yield beats(
+        "paper_margin",
+        f"KSSE beats the probe by the paper's {_PAPER_MARGIN} points, default protocol",
+        evidence.hits("default"),
+        evidence.hits("default", "probe"),
+        by=_PAPER_MARGIN,
+    )
+    yield beats(
         "transductive_beats_inductive",
         "Transductive KSSE beats inductive",
         evidence.hits("default"),
@@ -56,17 +64,17 @@ def _accuracy(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _fft(evidence: Evidence) -> Iterator[Finding]:
-    residuals = evidence.values("fft", "eigenpair_residual")
-    exact = np.mean(evidence.values("exact", "eigenpair_residual"))
-    yield within(
-        "fft_residual", "The FFT solver's residual is under 1e-6", residuals, "{:.2g}", most=1e-6
-    ).noting(f"exact solver {exact:.1g}")
+    exact = np.mean(evidence.values("exact", "residual"))
+    for stage, setting in ("fft", "its own beta"), ("fft_at_exact_beta", "the exact beta"):
+        claim = f"The FFT solver's residual is under 1e-6, at {setting}"
+        finding = within(stage, claim, evidence.values(stage, "residual"), "{:.2g}", most=1e-6)
+        yield finding.noting(f"exact solver {exact:.0e}")
     yield beats(
         "fft_accuracy",
         "The FFT solver is within 1 point of the exact one",
         evidence.hits("fft"),
         evidence.hits("exact"),
-        margin=1,
+        by=-1,
     )
 
 
@@ -120,7 +128,7 @@ def _trends(evidence: Evidence) -> Iterator[Finding]:
         ).noting(f"in turn {steps}")
     yield beats(
         "trend_labels",
-        "Control: the probe rises too, on those graphs' labelled rows",
+        "Control: the probe also gains from the larger graph's labelled rows",
         evidence.hits(grid.best.name, "probe"),
         evidence.hits(grid.smallest.name, "probe"),
     )
@@ -128,13 +136,14 @@ def _trends(evidence: Evidence) -> Iterator[Finding]:
 
 def _theory(evidence: Evidence) -> Iterator[Finding]:
     best, percent = evidence.grid.best.name, "{:.2%}"
+    size = evidence.values(best, "size")[0]
+    drift = f"Beta drifts under 1% over blocks, N = {size:,}"
     for name, claim, most in (
         ("beta_spread", "Beta's spread over channels is at most 0.5%", 0.005),
-        ("beta_drift_median", "Beta drifts under 1% over blocks, in the median", 0.01),
-        ("beta_drift_max", "Beta drifts under 1% over blocks, in every channel", 0.01),
+        ("beta_drift_median", f"{drift}: median channel", 0.01),
+        ("beta_drift_max", f"{drift}: worst channel", 0.01),
     ):
         yield within(name, claim, evidence.values(best, name), percent, most=most)
-    size = evidence.values(best, "size")[0]
     for key, stage, name, subject in (
         ("tanner_girth_here", best, "tanner_girth", f"Tanner graph, N = {size:,}"),
         ("tanner_girth", "girth", "tanner", f"Tanner graph, N = {PAPER_SIZE:,}"),

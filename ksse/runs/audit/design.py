@@ -7,6 +7,8 @@ from typing import NamedTuple
 from ksse.arrays import whole_number
 from ksse.errors import InputError
 
+PAPER_SIZE = 45_000
+
 
 class Cell(NamedTuple):
     column_weight: int
@@ -25,6 +27,7 @@ class Grid:
     column_weight: list[int]
     nodes_per_class: list[int]
     thawed_per_class: list[int]
+    fit_to_data: bool = True
 
     def __post_init__(self) -> None:
         for axis in Cell._fields:
@@ -55,11 +58,22 @@ class Grid:
         """Surgery is tried here, where the shifts have the most room to move."""
         return self.along("column_weight")[0]
 
-    def fitted_to(self, classes: int) -> "Grid":
-        """With few classes, every count per class is multiplied until the degree fits."""
-        factor = math.ceil((2 * max(self.column_weight) + 1) / classes / min(self.nodes_per_class))
+    def fitted_to(self, classes: int, samples: int) -> "Grid":
+        """The counts per class, in the same ratios, as near the paper's size as the data can fill.
+
+        Rows are repeated only where the smallest graph would otherwise be too small for its degree.
+        """
+        if not self.fit_to_data:
+            return self
+        unit, best = math.gcd(*self.nodes_per_class, *self.thawed_per_class), self.best
+        most = min(
+            unit * samples // (classes * (best.nodes_per_class - best.thawed_per_class)),
+            unit * PAPER_SIZE // (classes * best.nodes_per_class),
+        )
+        least = unit * (2 * best.column_weight + 1) / (classes * min(self.nodes_per_class))
+        step = max(most, math.ceil(least))
         return replace(
             self,
-            nodes_per_class=[factor * count for count in self.nodes_per_class],
-            thawed_per_class=[factor * count for count in self.thawed_per_class],
+            nodes_per_class=[count // unit * step for count in self.nodes_per_class],
+            thawed_per_class=[count // unit * step for count in self.thawed_per_class],
         )

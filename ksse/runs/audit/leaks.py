@@ -18,6 +18,7 @@ from ksse.estimators.layout import plan_shape
 from ksse.estimators.placement import stratified_subset
 from ksse.estimators.scaling import ChannelScale
 from ksse.graph import Graph, QCGraph
+from ksse.runs.audit.design import PAPER_SIZE
 from ksse.solver import ChannelSolution
 
 
@@ -58,19 +59,23 @@ class OneGraph:
         rows = rng.permutation(len(sets.train))
         rows = rows[stratified_subset(train_labels[rows], shape.frozen)]
         # Every seed has the same queries, so that the intervals can pair them.
-        queries = np.random.default_rng(0).permutation(len(sets.test))[: shape.thawed]
+        room = max(shape.thawed, PAPER_SIZE - len(rows))
+        queries = np.random.default_rng(0).permutation(len(sets.test))[:room]
         features = torch.cat([sets.train.features[rows], sets.test.features[queries]])
         scaled = ChannelScale.of_rows(features[: len(rows)])(features).to(choose_device(device))
         labels = np.concatenate([train_labels[rows], sets.test.labels.numpy()[queries]])
         return OneGraph(scaled, labels, len(rows), seed, device)
 
+    def placement(self, *, sorted_by_class: bool) -> np.ndarray:
+        """The row on each node."""
+        rows = np.random.default_rng([self.seed, 1]).permutation(len(self.labels))
+        return rows[np.argsort(self.labels[rows], kind="stable")] if sorted_by_class else rows
+
     def classify(
         self, graph: Graph, solve: Callable[..., ChannelSolution], *, sorted_by_class: bool
     ) -> tuple[torch.Tensor, ChannelSolution]:
         """Whether each query is classified correctly, and the solve."""
-        rows = np.random.default_rng([self.seed, 1]).permutation(len(self.labels))
-        if sorted_by_class:
-            rows = rows[np.argsort(self.labels[rows], kind="stable")]
+        rows = self.placement(sorted_by_class=sorted_by_class)
         solution = solve(self.features[rows], graph)
         embedding, frozen = solution.embedding[np.argsort(rows)], self.frozen
         head = LinearProbe(device=self.device, random_state=self.seed)

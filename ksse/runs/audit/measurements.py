@@ -23,18 +23,18 @@ from ksse.analysis.weights import varying_channels
 from ksse.data import FeatureSets, Split
 from ksse.estimators.baselines import LinearProbe, WeightedKNN
 from ksse.estimators.classifier import KSSEClassifier
-from ksse.graph import qc_graph
-from ksse.runs.audit.design import Cell, Grid
+from ksse.graph import QCGraph, qc_graph
+from ksse.runs.audit.design import PAPER_SIZE, Cell, Grid
 from ksse.runs.audit.leaks import OneGraph, hits_in_balanced_blocks, short_shifts
 from ksse.runs.run import Run, Stored
-from ksse.solver import Status, solve_channels
+from ksse.solver import ChannelSolution, Status, solve_channels
 from ksse.solver.fft import FFTSolver
 
-PAPER_SIZE = 45_000
 CLIP = 0.25  # a clip so tight that most couplings sit on it
 LONGEST_CYCLE = 5
-SAMPLED_CHANNELS = 4
-_SHORT_SHIFT_ROUNDS = 12  # such a graph has almost no gap, and its accuracy settles long before
+_SAMPLED_CHANNELS = 4
+_FFT_SAMPLED_CHANNELS = 64
+_SHORT_SHIFT_ROUNDS = 12  # such a graph has almost no gap; the table says how many converged
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +60,7 @@ class Trial:
             "girth": self._girth,
             "exact": partial(self._one_graph_run, "exact", sorted_by_class=False),
             "fft": partial(self._one_graph_run, "fft", sorted_by_class=False),
+            "fft_at_exact_beta": self._fft_at_exact_beta,
             "sorted": partial(self._one_graph_run, "exact", sorted_by_class=True),
             "sorted_short": partial(self._one_graph_run, "short", sorted_by_class=True),
             "sorted_fft": partial(self._one_graph_run, "fft", sorted_by_class=True),
@@ -124,7 +125,7 @@ class Trial:
 
     def _physics(self, classifier: KSSEClassifier) -> Stored:
         graph, features = classifier.graph_, classifier.node_features_
-        channels = varying_channels(features, self.seed)[:SAMPLED_CHANNELS]
+        channels = varying_channels(features, self.seed)[:_SAMPLED_CHANNELS]
         weights = ChannelWeights.at_crossing(features, graph, channels=channels)
         clipped = ChannelWeights.at_crossing(features, graph, PaperAffinity(CLIP), channels)
         terms = loop_error_by_length(graph, weights, LONGEST_CYCLE, seed=self.seed)
@@ -156,28 +157,39 @@ class Trial:
     def _one_graph(self) -> OneGraph:
         return OneGraph.of(self.sets, self.seed, self.device)
 
-    def _one_graph_run(self, kind: str, sorted_by_class: bool) -> Stored:
+    @cached_property
+    def _long_shifts(self) -> QCGraph:
         size = len(self._one_graph.labels)
-        weight = min(self.grid.best.column_weight, (size - 1) // 2)
-        graph = short_shifts(size, weight) if kind == "short" else qc_graph(size, weight, self.seed)
-        exact = partial(solve_channels, backend=self.backend, seed=self.seed)
-        solvers: dict[str, Any] = {
-            "exact": exact,
-            "short": partial(exact, max_rounds=_SHORT_SHIFT_ROUNDS, strict=False),
-            "fft": self.fft,
-        }
-        hits, solution = self._one_graph.classify(
-            graph, solvers[kind], sorted_by_class=sorted_by_class
-        )
-        varying = torch.tensor([status != Status.CONSTANT for status in solution.status])
-        residual, eigenvalue = solution.residual[varying], solution.eigenvalue[varying]
-        return {
-            "hits": hits,
-            "converged": solution.status.count(Status.CONVERGED) / len(residual),
-            "residual": float(residual.median()),
-            # ||L v - lambda v|| forgives a wrong beta, so it is the kinder of the two.
-            "eigenpair_residual": float((residual**2 - eigenvalue**2).clamp_min(0).sqrt().median()),
-        }
+        return qc_graph(size, min(self.grid.best.column_weight, (size - 1) // 2), self.seed)
+
+    def _one_graph_run(self, kind: str, sorted_by_class: bool) -> Stored:
+        graph, solve = self._long_shifts, self.fft if kind == "fft" else self._solve
+        if kind == "short":
+            graph = short_shifts(graph.size, graph.column_weight)
+            solve = partial(solve, max_rounds=_SHORT_SHIFT_ROUNDS, strict=False)
+        hits, solution = self._one_graph.classify(graph, solve, sorted_by_class=sorted_by_class)
+        return {"hits": hits, **_quality(solution)}
+
+    def _fft_at_exact_beta(self) -> Stored:
+        """The kindest reading of the algorithm: it is told the true beta."""
+        features, graph = self._one_graph.features, self._long_shifts
+        features = features[:, varying_channels(features, self.seed)[:_FFT_SAMPLED_CHANNELS]]
+        features = features[self._one_graph.placement(sorted_by_class=False)]
+        return _quality(self.fft(features, graph, beta=self._solve(features, graph).beta))
+
+    @property
+    def _solve(self) -> Callable[..., ChannelSolution]:
+        return partial(solve_channels, backend=self.backend, seed=self.seed)
+
+
+def _quality(solution: ChannelSolution) -> Stored:
+    varying = torch.tensor([status != Status.CONSTANT for status in solution.status])
+    residual, eigenvalue = solution.residual[varying], solution.eigenvalue[varying]
+    return {
+        "converged": solution.status.count(Status.CONVERGED) / len(residual),
+        # ||L v - lambda v|| is kinder than ||L v||: it asks only that v be an eigenvector.
+        "residual": float((residual**2 - eigenvalue**2).clamp_min(0).sqrt().median()),
+    }
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -45,13 +46,13 @@ def beats(
     hits: np.ndarray,
     rival: np.ndarray,
     *,
-    margin: float = 0.0,
+    by: float = 0.0,
     leak: bool = False,
 ) -> Finding:
-    """The claim that `hits` is more accurate than `rival`, less `margin` points."""
+    """The claim that `hits` is more accurate than `rival`, by more than `by` points."""
     differences = 100 * (hits.astype(np.float64) - rival)
     value, (low, high) = float(differences.mean()), paired_interval(differences)
-    verdict = SUPPORTED if low > -margin else CONTRADICTED if high < -margin else UNDECIDED
+    verdict = SUPPORTED if low > by else CONTRADICTED if high < by else UNDECIDED
     measured = (
         f"{100 * hits.mean():.1f} vs {100 * rival.mean():.1f}: "
         f"{value:+.2f} ({low:+.2f} to {high:+.2f})"
@@ -62,13 +63,15 @@ def beats(
 def within(
     key: str,
     claim: str,
-    values: Sequence[float],
+    values: Sequence[Any],
     style: str,
     *,
     least: float = -np.inf,
     most: float = np.inf,
 ) -> Finding:
     """The claim that every seed's value lies from `least` to `most`. `style` formats one."""
+    if None in values:
+        return Finding(key, claim, "a seed gave no value", NOT_MEASURED)
     met = [least <= value <= most for value in values]
     verdict = SUPPORTED if all(met) else UNDECIDED if any(met) else CONTRADICTED
     mean, low, high = float(np.mean(values)), float(min(values)), float(max(values))
