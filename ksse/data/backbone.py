@@ -5,16 +5,20 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from PIL import Image
 
 from ksse.arrays import positive_number, whole_number
-from ksse.data.sources import existing_path
+from ksse.data.digests import fingerprint
+from ksse.data.sources import existing_path, switch
 from ksse.errors import InputError
-from ksse.storage import Format
+from ksse.storage import Format, atomic_path
 
 BACKBONE_FILE = Format("ksse-backbone", 1)
 PRECISIONS = ("float32", "bfloat16", "float16")
 MAX_SIZE = 4096
+MAX_CARRIED_BYTES = 500 * 10**6
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,14 @@ class Backbone:
 
     def __post_init__(self) -> None:
         whole_number(self.seed, "backbone.seed", minimum=0)
+        switch(self.pretrained, "backbone.pretrained")
+        # The cache would not notice a change to weights that timm fetched behind its back.
+        if str(self.name).startswith("local-dir:") or any(
+            key.startswith(("checkpoint_path", "pretrained")) for key in self.model_kwargs
+        ):
+            raise InputError(
+                "name the architecture, and give local weights as backbone.weights_path"
+            )
         if self.size is not None and whole_number(self.size, "backbone.size") > MAX_SIZE:
             raise InputError(f"backbone.size must be at most {MAX_SIZE}, not {self.size}")
         if self.crop is not None and positive_number(self.crop, "backbone.crop") > 1:
@@ -74,7 +86,7 @@ class Backbone:
         if self.crop is not None:
             side = min(width, height) * self.crop
             box = ((width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2)
-        return image.resize((self.side, self.side), self._resampling(), box)
+        return image.resize((self.side, self.side), self._resampling(), box, reducing_gap=3)
 
     def _resampling(self) -> Image.Resampling:
         try:
@@ -88,3 +100,30 @@ def saved_backbone(weights_path: str | Path, precision: str = "auto") -> Backbon
     path = existing_path(weights_path, "backbone.weights_path")
     described = BACKBONE_FILE.load(path)["backbone"]
     return Backbone(**{**described, "weights_path": str(path), "precision": precision})
+
+
+def with_weights(description: dict[str, Any]) -> dict[str, Any]:
+    """A description for a model file. Published weights go by name; a local file goes along."""
+    path = description["weights_path"]
+    if path is None or Path(path).stat().st_size > MAX_CARRIED_BYTES:
+        return description
+    return {**description, "weights_file": torch.from_numpy(np.fromfile(path, np.uint8))}
+
+
+def carried_backbone(
+    stored: dict[str, Any], cache_dir: Path, weights_path: str | Path | None = None
+) -> Backbone:
+    """The backbone that `with_weights` described, with its weights from `weights_path` if given."""
+    description = dict(stored)
+    carried, recorded = description.pop("weights_file", None), description["weights_path"]
+    if weights_path is None and carried is not None:
+        weights_path = cache_dir / "backbones" / (fingerprint(carried) + Path(recorded).suffix)
+        if not weights_path.exists():
+            with atomic_path(weights_path) as scratch:
+                scratch.write_bytes(carried.numpy().data)
+    if weights_path is None and recorded is not None and not Path(recorded).exists():
+        raise InputError(
+            f"the model's backbone weights are no longer at {recorded}; "
+            "give that file as --weights FILE"
+        )
+    return Backbone(**{**description, "weights_path": weights_path or recorded})

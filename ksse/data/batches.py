@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import Dataset
 
 from ksse.data.backbone import Backbone
-from ksse.data.decoding import UnreadableImageError
+from ksse.data.decoding import DRAFT_SIDE, UnreadableImageError
 from ksse.data.digests import pixel_digest
 from ksse.data.images import Images, unreadable
 from ksse.errors import InputError
@@ -43,14 +43,23 @@ class ImageBatches(Dataset[Batch]):
         members = slice(number * self.batch_size, (number + 1) * self.batch_size)
         for row, key in zip(self.rows[members].tolist(), self.keys[members].tolist(), strict=True):
             try:
-                image = self.images.load(row, key)
+                pixels, content = self._prepare(row, key)
             except UnreadableImageError as error:
                 if self.skip_corrupt:
                     continue
                 return batch._replace(error=str(unreadable(self.images, {row: str(error)})))
             except InputError as error:
                 return batch._replace(error=str(error))
-            batch.pixels.numpy()[len(batch.keys)] = np.asarray(self.backbone.resize(image))
+            except MemoryError:
+                return batch._replace(error=f"{self.images.name(row)} does not fit in memory")
+            batch.pixels.numpy()[len(batch.keys)] = pixels
             batch.keys.append(key)
-            batch.contents.append(pixel_digest(image))
+            batch.contents.append(content)
         return batch
+
+    def _prepare(self, row: int, key: bytes) -> tuple[np.ndarray, bytes]:
+        image = self.images.load(row, key)
+        content = pixel_digest(image)
+        if self.backbone.side > DRAFT_SIDE * (self.backbone.crop or 1):
+            image = self.images.load(row, key, full_size=True)
+        return np.asarray(self.backbone.resize(image)), content

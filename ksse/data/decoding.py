@@ -1,8 +1,10 @@
 """Image files, however they were saved, as upright 8-bit RGB."""
 
+import os
+import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import BinaryIO
 
@@ -12,6 +14,12 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from ksse.errors import InputError
 
 MAX_PIXELS = 175_000_000
+MAX_SIDE = 65_535
+MAX_FILE_BYTES = 2 * 10**9
+
+# A large JPEG decodes at a half, a quarter or an eighth, while both sides keep this many pixels.
+# It is the same for every backbone, so that pixel digests, and with them the splits, are too.
+DRAFT_SIDE = 640
 
 # HEIC needs a Pillow plug-in. It is listed so that such photos are named, not passed over.
 IMAGE_SUFFIXES = (
@@ -21,6 +29,7 @@ IMAGE_SUFFIXES = (
 
 # MAX_PIXELS takes the place of this warning, which Pillow gives at half the size.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", "(Possibly c|C)orrupt EXIF data", module="PIL")
 
 
 class UnreadableImageError(InputError):
@@ -32,19 +41,25 @@ def check_header(file: BinaryIO) -> None:
         pass
 
 
-def decode(file: BinaryIO) -> Image.Image:
+def decode(file: BinaryIO, full_size: bool = False) -> Image.Image:
     with _opened(file) as image:
+        if not full_size:
+            image.draft(None, (DRAFT_SIDE, DRAFT_SIDE))
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
+        # Cameras write odd tags, which Pillow may fail to read, or to write back after turning.
+        with suppress(SyntaxError, TypeError, ValueError, AttributeError, struct.error):
+            ImageOps.exif_transpose(image, in_place=True)
         return _as_rgb(image)
 
 
 @contextmanager
 def _opened(file: BinaryIO) -> Iterator[Image.Image]:
-    too_large = f"it has more than the limit of {MAX_PIXELS:,} pixels"
+    too_large = f"it is over the limit of {MAX_PIXELS:,} pixels, or of {MAX_SIDE:,} a side"
+    if file.seek(0, os.SEEK_END) > MAX_FILE_BYTES:
+        raise UnreadableImageError(f"it is over the limit of {MAX_FILE_BYTES:,} bytes")
     try:
         with Image.open(file, formats=_formats()) as image:
-            if image.width * image.height > MAX_PIXELS:
+            if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
                 raise UnreadableImageError(too_large)
             yield image
     except Image.DecompressionBombError:

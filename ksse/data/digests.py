@@ -49,7 +49,9 @@ def file_fingerprint(path: Path) -> str:
 
 def pixel_digest(image: Image.Image) -> bytes:
     """Equal for one picture in any lossless format, since it is taken after decoding."""
-    return xxhash.xxh3_128_digest(b"%d %d " % image.size + image.tobytes())
+    digest = xxhash.xxh3_128(b"%d %d " % image.size)
+    digest.update(image.tobytes())
+    return digest.digest()
 
 
 def row_digests(features: torch.Tensor) -> np.ndarray:
@@ -67,7 +69,8 @@ def fingerprint(*parts: Any) -> str:
     for part in parts:
         if isinstance(part, torch.Tensor):
             digest.update(f"{part.dtype}{list(part.shape)}".encode())
-            digest.update(part.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
+            flat = part.detach().cpu().contiguous().reshape(-1)
+            digest.update(flat.view(torch.uint8).numpy().data)
         else:
             digest.update(json.dumps(part, sort_keys=True).encode())
     return digest.hexdigest()

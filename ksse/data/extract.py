@@ -25,6 +25,7 @@ from ksse.storage import Format
 logger = logging.getLogger(__name__)
 
 RESOLVED_BACKBONE = Format("ksse-resolved-backbone", 1)
+EMULATION_COST = 10  # roughly, of an image in a precision that the hardware is not built for
 
 
 @dataclass(frozen=True)
@@ -68,11 +69,9 @@ def extract(
         network = create_network(backbone)
         resolved = resolve(backbone, network)
         RESOLVED_BACKBONE.save(record, resolved.description())
-        precision = _precisions(backbone, compute)[0]
-        store = FeatureStore(cache_dir, replace(resolved, precision=precision))
-        rows = wanted.missing(store.index().find(wanted.keys))
-        rows = np.sort(rows[np.unique(wanted.keys[rows], return_index=True)[1]])
+        store, rows = wanted.least_work(_stores(resolved, backbone, cache_dir, compute))
         if len(rows):
+            precision = store.backbone.precision
             logger.info("Extracting %d images with %s in %s", len(rows), backbone.name, precision)
             batch_size = compute.images_per_batch(resolved.side)
             batches = ImageBatches(
@@ -97,6 +96,13 @@ class _Wanted:
         absent = positions < 0
         absent[list(self.problems)] = False
         return np.flatnonzero(absent)
+
+    def least_work(self, stores: list[FeatureStore]) -> tuple[FeatureStore, np.ndarray]:
+        """The store to complete, and a row for each distinct image that it lacks."""
+        lacking = [self.missing(store.index().find(self.keys)) for store in stores]
+        costs = [len(rows) * (EMULATION_COST if i else 1) for i, rows in enumerate(lacking)]
+        store, rows = stores[best := costs.index(min(costs))], lacking[best]
+        return store, np.sort(rows[np.unique(self.keys[rows], return_index=True)[1]])
 
     def look_up(self, store: FeatureStore) -> Extracted | None:
         """None if the store lacks an image that can be read."""
@@ -126,11 +132,16 @@ def _record_path(backbone: Backbone, cache_dir: Path) -> Path:
     return cache_dir / "backbones" / f"{key}.json"
 
 
-def _precisions(backbone: Backbone, compute: Compute) -> list[str]:
-    """Auto extracts in the first, but takes a whole set in any: a GPU node may have made it."""
-    if backbone.precision != "auto":
-        return [backbone.precision]
-    return list(dict.fromkeys([compute.fastest_precision(), *PRECISIONS]))
+def _stores(
+    resolved: Backbone, asked: Backbone, cache_dir: Path, compute: Compute
+) -> list[FeatureStore]:
+    """Auto prefers the first, but takes a set in any precision: a GPU node may have made it."""
+    auto = asked.precision == "auto"
+    precisions = [compute.fastest_precision(), *PRECISIONS] if auto else [asked.precision]
+    located = replace(resolved, weights_path=asked.weights_file())
+    return [
+        FeatureStore(cache_dir, replace(located, precision=p)) for p in dict.fromkeys(precisions)
+    ]
 
 
 def _stored(
@@ -140,8 +151,7 @@ def _stored(
         resolved = Backbone(**RESOLVED_BACKBONE.load(record))
     except InputError:
         return None
-    for precision in _precisions(backbone, compute):
-        candidate = replace(resolved, precision=precision, weights_path=backbone.weights_path)
-        if found := wanted.look_up(FeatureStore(cache_dir, candidate)):
+    for store in _stores(resolved, backbone, cache_dir, compute):
+        if found := wanted.look_up(store):
             return found
     return None

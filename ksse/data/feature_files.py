@@ -1,12 +1,14 @@
 """Features that were computed elsewhere, read without running any code from the file."""
 
+import math
+import os
 import pickle
 import re
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile, is_zipfile
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from ksse.arrays import as_features
+from ksse.data.memory import require_memory
 from ksse.data.sources import (
     SPLIT_NAMES,
     Samples,
@@ -23,6 +26,8 @@ from ksse.data.sources import (
     existing_path,
 )
 from ksse.errors import InputError
+
+FEATURE_SUFFIXES = (".npz", ".npy", ".pt", ".pth", ".safetensors")
 
 _KINDS = {"features": "features", "x": "features", "labels": "labels", "y": "labels"}
 _PARTS = {**SPLIT_NAMES, "": "train", "unlabelled": "unlabelled", "unlabeled": "unlabelled"}
@@ -45,7 +50,7 @@ class FeatureFile:
         if "train_features" not in arrays:
             raise InputError(f"{path} has no array called train_features")
         features = {
-            part: as_features(arrays[key], f"{key} in {path}")
+            part: _features(arrays[key], f"{key} in {path}")
             for part in dict.fromkeys(_PARTS.values())
             if (key := f"{part}_features") in arrays
         }
@@ -83,13 +88,38 @@ class FeatureFile:
             stored = {f.stem: read_arrays(f) for f in path.glob("*.npy") if _usual_key(f.stem)}
         elif not isinstance(stored := read_arrays(path), dict):
             raise InputError(f"{path} must hold a dict with train_features, train_labels and so on")
-        arrays = {}
-        for name, values in stored.items():
-            if key := _usual_key(str(name)):
-                if key in arrays:
-                    raise InputError(f"{path} has two arrays that could be {key}")
-                arrays[key] = values
-        return arrays
+        return _by_usual_key(stored, path)
+
+
+def query_features(path: Path) -> torch.Tensor:
+    """A file's only features, or else its unlabelled ones, or else those of its test split."""
+    stored = read_arrays(path)
+    if isinstance(stored, dict):
+        arrays = _by_usual_key(stored, path)
+        keys = [f"{part}_features" for part in ("unlabelled", "test", "val", "train")]
+        if not (found := [key for key in keys if key in arrays]):
+            raise InputError(f"{path} has no array called features or test_features")
+        stored = arrays[found[0]]
+    one_query = getattr(stored, "ndim", None) == 1
+    return _features(stored[None] if one_query else stored, f"the features in {path}")
+
+
+def _features(values: Any, name: str) -> torch.Tensor:
+    if not isinstance(values, np.ndarray | torch.Tensor):
+        raise InputError(f"{name} must be one array, not a {type(values).__name__}")
+    # A run gathers its own copy of the rows, in single precision or more.
+    require_memory(math.prod(values.shape) * max(4, values.itemsize), name)
+    return as_features(values, name)
+
+
+def _by_usual_key(stored: dict[Any, Any], path: Path) -> dict[str, Any]:
+    arrays = {}
+    for name, values in stored.items():
+        if key := _usual_key(str(name)):
+            if key in arrays:
+                raise InputError(f"{path} has two arrays that could be {key}")
+            arrays[key] = values
+    return arrays
 
 
 def _usual_key(name: str) -> str | None:
@@ -105,17 +135,20 @@ def _usual_key(name: str) -> str | None:
 
 def read_arrays(path: Path) -> Any:
     suffix = path.suffix.lower()
-    if suffix not in (".npz", ".npy", ".pt", ".pth", ".safetensors"):
+    if suffix not in FEATURE_SUFFIXES:
         raise InputError(f"{path} is not an .npz, .npy, .pt or .safetensors file")
     try:
+        require_memory(_unpacked_size(path), f"the arrays in {path}")
         if suffix == ".npy":
             return np.lib.format.open_memmap(path, mode="r")
         if suffix == ".npz":
-            with np.lib.npyio.NpzFile(path) as archive:
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
                 return {name: archive[name] for name in archive if _usual_key(name)}
         if suffix == ".safetensors":
             return load_file(path)
         return torch.load(path, map_location="cpu", weights_only=True)
+    except (InputError, PermissionError):
+        raise
     except MemoryError:
         raise InputError(f"the arrays in {path} do not fit in memory") from None
     except _READ_ERRORS as error:
@@ -125,14 +158,26 @@ def read_arrays(path: Path) -> Any:
         ) from error
 
 
+def _unpacked_size(path: Path) -> int:
+    if path.suffix.lower() in (".npy", ".safetensors") or not is_zipfile(path):
+        return path.stat().st_size
+    with ZipFile(path) as archive:
+        sizes = {member.filename: member.file_size for member in archive.infolist()}
+    unread = [name for name in sizes if name.endswith(".npy") and not _usual_key(name[:-4])]
+    return sum(sizes.values()) - sum(sizes[name] for name in unread)
+
+
 def _labels(arrays: dict[str, Any], split: str, count: int, path: Path) -> np.ndarray:
     name = f"{split}_labels in {path}"
     if (values := arrays.get(f"{split}_labels")) is None:
         raise InputError(f"{path} has {split}_features but no {split}_labels")
-    labels = np.asarray(values.tolist() if isinstance(values, torch.Tensor) else values)
-    if labels.shape not in ((count,), (count, 1)):
-        raise InputError(f"{name} has shape {labels.shape}, but there are {count} rows to label")
-    labels = labels.reshape(count)
+    is_tensor = isinstance(values, torch.Tensor)
+    if (shape := tuple(values.shape if is_tensor else np.shape(values))) not in [
+        (count,),
+        (count, 1),
+    ]:
+        raise InputError(f"{name} has shape {shape}, but there are {count} rows to label")
+    labels = np.asarray(values.tolist() if is_tensor else values).reshape(count)
     if labels.dtype.kind in "SU":
         return _texts(labels)
     if labels.dtype.kind not in "biuf" or not np.isfinite(labels).all() or (labels % 1).any():
@@ -142,7 +187,7 @@ def _labels(arrays: dict[str, Any], split: str, count: int, path: Path) -> np.nd
 
 def _texts(values: np.ndarray) -> np.ndarray:
     distinct, inverse = np.unique(values, return_inverse=True)
-    return np.array([class_name(text) for text in distinct.tolist()])[inverse]
+    return np.array([class_name(os.fsdecode(text)) for text in distinct.tolist()])[inverse]
 
 
 def _unlabelled_rows(labels: dict[str, np.ndarray]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Users' images, labelled by the folders they lie in."""
 
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,14 +61,17 @@ class Folder(FileSource):
     def labelled(self, path: Path, notes: list[str]) -> dict[str, Samples]:
         if not path.is_dir():
             raise InputError(f"{path} is not a folder; for a file use data=csv or data=features")
-        folders = _split_folders(path)
+        folders = _split_folders(path) or _decorated_split_folders(path)
+        extras = tuple(self.extra_folders().values())
         if "train" not in folders:
             # A class may be called "test", but then it holds images, not classes.
             if any(entries(folder)[0] and not entries(folder)[1] for folder in folders.values()):
                 raise InputError(f"{path} has {' and '.join(folders)}, but no train folder")
         elif not _train_is_a_class(path, folders):
+            if others := [f for f in entries(path)[0] if f not in (*folders.values(), *extras)]:
+                notes.append(f"Left out {len(others)} folder(s) in no split, such as {others[0]}.")
             return self._splits(folders, notes)
-        return {"train": class_folders(path, notes, tuple(self.extra_folders().values()))}
+        return {"train": class_folders(path, notes, extras)}
 
     def _splits(self, folders: dict[str, Path], notes: list[str]) -> dict[str, Samples]:
         train = class_folders(folders.pop("train"), notes)
@@ -79,7 +83,7 @@ class Folder(FileSource):
             elif not list_images(folder):
                 notes.append(f"{folder} holds no images and was left out.")
             elif split == "val":
-                splits[split] = label_flat_folder(folder, self._label_file(folder), classes)
+                splits[split] = label_flat_folder(folder, self._label_file(folder), classes, notes)
             elif entries(folder)[1]:
                 notes.append(f"{folder} has no class folders, so no labels, and was left out.")
             else:
@@ -112,6 +116,27 @@ def _split_folders(root: Path) -> dict[str, Path]:
             if split in found:
                 raise InputError(f"both {found[split]} and {folder} could be the {split} split")
             found[split] = folder
+    return found
+
+
+def _decorated_split_folders(root: Path) -> dict[str, Path]:
+    """seg_train and seg_test hold the same classes, as bullet_train and test_tube do not."""
+    named = [
+        (SPLIT_NAMES[word], folder)
+        for folder in entries(root)[0]
+        for word in re.findall("[a-z]+", folder.name.lower())
+        if word in SPLIT_NAMES
+    ]
+    found = dict(named)
+    if "train" not in found or len(found) < 2:
+        return {}
+    inner = {split: {f.name for f in entries(folder)[0]} for split, folder in found.items()}
+    if len(inner.pop("train") & set().union(*inner.values())) < 2:
+        return {}
+    if len(found) < len(named):
+        raise InputError(
+            f"several folders in {root} could be one split; name them train, val, test"
+        )
     return found
 
 

@@ -29,6 +29,7 @@ def fuse(network: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Mod
         return network.to(device)
     _drop_idle_steps(traced)
     _fold_batch_norms(traced)
+    _drop_idle_steps(traced)
     traced.to(device)
     for layer in traced.modules():
         if type(layer) in (nn.Conv2d, nn.Linear):  # Autocast would convert these at every call.
@@ -77,7 +78,7 @@ def _bypass(traced: fx.GraphModule, node: Any) -> None:
     traced.graph.erase_node(node)
 
 
-def _convolutions(traced: fx.GraphModule) -> Iterator[tuple[str, nn.Conv2d, fx.Node | None]]:
+def _convolutions(traced: fx.GraphModule) -> Iterator[tuple[fx.Node, nn.Conv2d, fx.Node | None]]:
     """Plain convolutions that are used in one place, with the step that alone reads each."""
     nodes = list(traced.graph.nodes)
     uses = Counter(node.target for node in nodes if node.op == "call_module")
@@ -85,14 +86,14 @@ def _convolutions(traced: fx.GraphModule) -> Iterator[tuple[str, nn.Conv2d, fx.N
     for node in nodes:
         layer = _layer(traced, node)
         if type(layer) is nn.Conv2d and uses[node.target] == 1:
-            yield node.target, layer, next(iter(node.users)) if len(node.users) == 1 else None
+            yield node, layer, next(iter(node.users)) if len(node.users) == 1 else None
 
 
 def _drop_idle_steps(traced: fx.GraphModule) -> None:
     """Shape checks and identities stand between the layers that could be joined."""
     for node in reversed(list(traced.graph.nodes)):
-        unread = node.target in (getattr, operator.eq) and not node.users
-        if unread or node.target is torch._assert:
+        pure = node.op == "get_attr" or node.target in (getattr, operator.eq)
+        if (pure and not node.users) or node.target is torch._assert:
             traced.graph.erase_node(node)
         elif isinstance(_layer(traced, node), nn.Identity | nn.Dropout):
             _bypass(traced, node)
@@ -120,10 +121,11 @@ def _batch_norm_statistics(traced: fx.GraphModule, node: Any) -> tuple[Any, ...]
 
 
 def _pack_convolutions(traced: fx.GraphModule, dtype: torch.dtype) -> None:
-    for name, layer, reader in _convolutions(traced):
+    for node, layer, reader in _convolutions(traced):
         if layer.padding_mode != "zeros" or isinstance(layer.padding, str):
             continue
         activation = _ONEDNN_ACTIVATIONS.get(type(_layer(traced, reader)), "none")
         if activation != "none":
             _bypass(traced, reader)
-        traced.add_submodule(name, _PackedConvolution(layer, activation, dtype))
+        node.target = f"packed_{node.name}"  # A nested name costs a look-up a level, each call.
+        traced.add_module(node.target, _PackedConvolution(layer, activation, dtype))

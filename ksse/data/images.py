@@ -37,8 +37,11 @@ class Images(ABC):
         """What a message calls this image."""
 
     @abstractmethod
-    def load(self, row: int, key: bytes | None = None) -> Image.Image:
-        """The image as RGB. Given its key, this fails if the content no longer matches."""
+    def load(self, row: int, key: bytes | None = None, full_size: bool = False) -> Image.Image:
+        """The image as RGB. Given its key, this fails if the content no longer matches.
+
+        Unless `full_size`, a large photo may come reduced, to no less than `DRAFT_SIDE`.
+        """
 
     @abstractmethod
     def keys(self, cache_dir: Path) -> tuple[np.ndarray, dict[int, str]]:
@@ -56,7 +59,7 @@ class ImageArray(Images):
     def name(self, row: int) -> str:
         return f"{self.title} image {row}"
 
-    def load(self, row: int, key: bytes | None = None) -> Image.Image:
+    def load(self, row: int, key: bytes | None = None, full_size: bool = False) -> Image.Image:
         return Image.fromarray(self.pixels[row]).convert("RGB")
 
     def keys(self, cache_dir: Path) -> tuple[np.ndarray, dict[int, str]]:
@@ -78,7 +81,7 @@ class ImageFiles(Images):
     def name(self, row: int) -> str:
         return self.paths[row]
 
-    def load(self, row: int, key: bytes | None = None) -> Image.Image:
+    def load(self, row: int, key: bytes | None = None, full_size: bool = False) -> Image.Image:
         try:
             content = Path(self.paths[row]).read_bytes()
         except OSError as error:
@@ -86,7 +89,7 @@ class ImageFiles(Images):
         # NumPy drops a digest's trailing zero bytes.
         if key is not None and xxhash.xxh3_128_digest(content).rstrip(b"\0") != key:
             raise InputError(f"{self.paths[row]} changed while ksse was reading; run again")
-        return decode(io.BytesIO(content))
+        return decode(io.BytesIO(content), full_size)
 
     def keys(self, cache_dir: Path) -> tuple[np.ndarray, dict[int, str]]:
         """Read only the files whose path, size, inode or time stamps are new."""
@@ -145,9 +148,9 @@ class ImageChain(Images):
         part, row = self._locate(row)
         return part.name(row)
 
-    def load(self, row: int, key: bytes | None = None) -> Image.Image:
+    def load(self, row: int, key: bytes | None = None, full_size: bool = False) -> Image.Image:
         part, row = self._locate(row)
-        return part.load(row, key)
+        return part.load(row, key, full_size)
 
     def keys(self, cache_dir: Path) -> tuple[np.ndarray, dict[int, str]]:
         keys, problems = [], {}

@@ -1,5 +1,6 @@
 """The label files that come with ImageNet's flat validation folder."""
 
+import csv
 import re
 from pathlib import Path
 
@@ -32,12 +33,18 @@ def find_label_file(folder: Path, root: Path) -> Path:
     )
 
 
-def label_flat_folder(folder: Path, label_file: Path, classes: list[str]) -> Samples:
+def label_flat_folder(
+    folder: Path, label_file: Path, classes: list[str], notes: list[str]
+) -> Samples:
     paths = list_images(folder)
     text = label_file.read_text(encoding="utf-8-sig", errors="replace")
-    lines = [fields for line in text.splitlines() if (fields := re.findall(r'[^\s,;"]+', line))]
+    known = set(classes)
+    lines = [fields for line in text.splitlines() if (fields := _fields(line, known))]
     if any(len(fields) > 1 for fields in lines):
-        listed = {_image_id(fields[0]): fields[1] for fields in lines if len(fields) > 1}
+        listed: dict[str, str] = {}
+        for image, label, *_ in (fields for fields in lines if len(fields) > 1):
+            if listed.setdefault(_image_id(image), label) != label:
+                raise InputError(f"{label_file} has two labels for {_image_id(image)}")
         if unlisted := [path for path in paths if _image_id(path) not in listed]:
             raise InputError(f"{label_file} has no label for {unlisted[0]}")
         labels = [listed[_image_id(path)] for path in paths]
@@ -50,19 +57,35 @@ def label_flat_folder(folder: Path, label_file: Path, classes: list[str]) -> Sam
             )
         labels = [fields[0] for fields in lines]
         numbering = {}
-    if all(label.isdigit() for label in labels) and not set(labels) <= set(classes):
+    if all(label.isdigit() for label in labels) and not set(labels) <= known:
         numbering = numbering or _development_kit_numbering(label_file)
         if unknown := set(labels) - numbering.keys():
             raise InputError(f"{label_file} has the label {min(unknown)}, which numbers no class")
+        notes.append(
+            f"{label_file} numbers its classes: {labels[0]} was read as {numbering[labels[0]]}."
+        )
         labels = [numbering[label] for label in labels]
     labels = [class_name(label) for label in labels]
-    if not set(labels) & set(classes):
+    if not set(labels) & known:
         raise InputError(f"no label in {label_file}, such as {labels[0]!r}, is a class in train")
     return Samples(ImageFiles(paths, f"all of {folder}"), np.array(labels))
 
 
+def _fields(line: str, classes: set[str]) -> list[str]:
+    """An image, if the line names one, and a label. Between commas, names may hold spaces."""
+    if class_name(line.strip()) in classes:
+        return [line.strip()]
+    delimiter = next((mark for mark in "\t,;" if mark in line), " ")
+    cells = next(csv.reader([line], delimiter=delimiter))
+    fields = [cell.strip() for cell in cells if cell.strip()][:2]
+    # Kaggle puts boxes after the class, in the same cell.
+    if len(fields) == 2 and re.fullmatch(r"n\d{8} \d.*", fields[1]):
+        fields[1] = fields[1].split()[0]
+    return fields
+
+
 def _image_id(path: str) -> str:
-    name = path.replace("\\", "/").rpartition("/")[2]
+    name = class_name(path).replace("\\", "/").rpartition("/")[2]
     return name.rpartition(".")[0] if name.lower().endswith(IMAGE_SUFFIXES) else name
 
 

@@ -92,7 +92,7 @@ def load_features(
 
 
 def _draw(pool: Pool, rows: np.ndarray, fraction: float, seed: int, split: str) -> np.ndarray:
-    return hold_out(pool.contents[rows], pool.labels[rows], fraction, seed, split)
+    return hold_out(pool.tickets[rows], pool.labels[rows], fraction, seed, split)
 
 
 def _cut(rows: dict[str, np.ndarray], split: str, held: np.ndarray) -> None:
@@ -106,7 +106,7 @@ def _cut(rows: dict[str, np.ndarray], split: str, held: np.ndarray) -> None:
 
 def _hide_labels(pool: Pool, rows: dict[str, np.ndarray], per_class: int, seed: int) -> str:
     train = rows["train"]
-    kept = keep_labels(pool.contents[train], pool.labels[train], per_class, seed)
+    kept = keep_labels(pool.tickets[train], pool.labels[train], per_class, seed)
     rows["train"] = train[kept]
     if not kept.all():
         rows["unlabelled"] = np.concatenate([train[~kept], rows.get("unlabelled", train[:0])])

@@ -84,7 +84,8 @@ def _downloaded(name: str, options: dict[str, Any], published: dict[str, Any]) -
         origin = f"model.safetensors from https://huggingface.co/{hub}" if hub else published["url"]
         raise InputError(
             f"could not get the weights of {name} ({type(error).__name__}); without a network, "
-            f"fetch {origin} on another machine and pass backbone.weights_path=FILE"
+            f"fetch {origin} on another machine and pass backbone.weights_path=FILE "
+            "(for predict, --weights FILE)"
         ) from error
 
 

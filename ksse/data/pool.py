@@ -28,6 +28,7 @@ class Pool:
     rows: dict[str, np.ndarray]  # by part, without skipped images
     labels: np.ndarray  # positions in `class_names`; -1 where there is none
     contents: np.ndarray  # digests of pixels, or of features where those were given
+    tickets: np.ndarray  # what splits are drawn by: equal for copies, and otherwise distinct
     class_names: list[str]
     features: Callable[[np.ndarray], torch.Tensor]
     name: Callable[[int], str]
@@ -47,9 +48,10 @@ class Pool:
             twins = digests.positions(self.contents[rows[split]], self.contents[rows[other]])
             if len(shared := np.flatnonzero(twins >= 0)):
                 first, twin = rows[split][shared[0]], rows[other][twins[shared[0]]]
+                example = printable(f"{self.name(first)} is the same as {self.name(twin)}")
                 notes.append(
-                    f"{len(shared)} {split} sample(s) also appear in {other}, which flatters {split} "
-                    f"scores: {printable(self.name(first))} is the same as {printable(self.name(twin))}."
+                    f"{len(shared)} {split} sample(s) also appear in {other}, "
+                    f"which flatters {split} scores: {example}."
                 )
         return notes
 
@@ -58,9 +60,10 @@ class Pool:
         arrays: dict[str, Any] = {"class_names": np.array(self.class_names)}
         for part, rows in self.rows.items():
             # Alone, a `val` would be read back as the test split.
-            if part != "val" or "test" in self.rows:
-                arrays[f"{part}_features"] = self.features(rows).numpy()
-            if part != "unlabelled" and f"{part}_features" in arrays:
+            if part == "val" and "test" not in self.rows:
+                raise InputError("a feature file cannot hold a selection set without a test split")
+            arrays[f"{part}_features"] = self.features(rows).numpy()
+            if part != "unlabelled":
                 arrays[f"{part}_labels"] = self.labels[rows]
         with atomic_path(path) as scratch:
             np.savez(scratch, **arrays)
@@ -75,11 +78,12 @@ def pool_rows(data: SourceData, backbone: Backbone, cache_dir: Path, compute: Co
     starts = np.cumsum([0, *map(len, items.values())])
     rows = {part: np.arange(starts[i], starts[i + 1]) for i, part in enumerate(items)}
     _check_classes(names)
-    notes = list(data.notes)
+    notes = [printable(note) for note in data.notes]
 
     if isinstance(data.train.items, torch.Tensor):
         given = _GivenFeatures(items, starts)
         contents = np.concatenate([digests.row_digests(part) for part in items.values()])
+        tickets = _ranks(data.train.items, contents[rows["train"]])
         features, name, resolved = given.features, given.name, None
     else:
         extracted = extract(list(items.values()), backbone, cache_dir, compute, data.skip_corrupt)
@@ -94,13 +98,13 @@ def pool_rows(data: SourceData, backbone: Backbone, cache_dir: Path, compute: Co
         contents = np.zeros(len(readable), digests.DIGEST)
         contents[readable] = extracted.contents(np.flatnonzero(readable))
         features, name = extracted.features, ImageChain(list(items.values())).name
-        resolved = extracted.backbone
+        tickets, resolved = contents, extracted.backbone
 
     classes, numbers = np.unique(np.concatenate(list(names.values())), return_inverse=True)
     labels = np.full(starts[-1], -1, np.int64)
     labels[np.concatenate([rows[part] for part in names])] = numbers
     class_names = [str(label) for label in classes.tolist()]
-    return Pool(rows, labels, contents, class_names, features, name, resolved, notes)
+    return Pool(rows, labels, contents, tickets, class_names, features, name, resolved, notes)
 
 
 def report_skipped(skipped: list[str]) -> str:
@@ -119,6 +123,14 @@ def _check_classes(names: dict[str, np.ndarray]) -> None:
                 f"{split} shares no class with train: they have labels such as "
                 f"'{names[split][0]}' and '{known[0]}'"
             )
+
+
+def _ranks(features: torch.Tensor, contents: np.ndarray) -> np.ndarray:
+    """Each row's place along a fixed direction. Unlike a digest, it survives a change of scale."""
+    direction = torch.arange(1, features.shape[1] + 1, dtype=torch.float64).square().sin()
+    heights = torch.cat([chunk.double() @ direction for chunk in features.split(256)]).numpy()
+    _, first, group = np.unique(contents, return_index=True, return_inverse=True)
+    return heights[first].argsort(kind="stable").argsort()[group].astype(digests.DIGEST)
 
 
 class _GivenFeatures:

@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ksse.arrays import as_features
 from ksse.data.backbone import Backbone
 from ksse.data.compute import Compute
 from ksse.data.extract import extract
-from ksse.data.feature_files import read_arrays
+from ksse.data.feature_files import query_features
 from ksse.data.listing import unlabelled_images
 from ksse.data.pool import report_skipped
 from ksse.data.sources import existing_path, printable
@@ -35,11 +34,11 @@ def from_images(
     rows = np.flatnonzero(extracted.positions >= 0)
     if len(rows) == 0:
         raise InputError(f"no image in {path} can be read")
-    names = [printable(str(path) + images.name(row).removeprefix(str(root))) for row in rows]
+    inner = (images.name(row).removeprefix(str(root)) for row in rows.tolist())
+    names = [printable(f"{path}{rest}") for rest in inner]
     return names, extracted.features(rows)
 
 
-def from_array(path: Path) -> tuple[list[str], torch.Tensor]:
-    stored = np.atleast_2d(read_arrays(existing_path(path, "IMAGES")))
-    features = as_features(stored, f"the features in {path}")
+def from_features(path: Path) -> tuple[list[str], torch.Tensor]:
+    features = query_features(existing_path(path, "IMAGES"))
     return [f"{printable(str(path))}[{row}]" for row in range(len(features))], features

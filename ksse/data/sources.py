@@ -36,6 +36,9 @@ class SourceData:
     skip_corrupt: bool = False
     notes: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        switch(self.skip_corrupt, "data.skip_corrupt")
+
 
 class Source(Protocol):
     def read(self, cache_dir: Path) -> SourceData: ...
@@ -57,6 +60,12 @@ def existing_path(value: str | os.PathLike[str], setting: str) -> Path:
     return path
 
 
+def switch(value: object, setting: str) -> None:
+    """The command line reads `no` and `off` as text, which Python would take for true."""
+    if not isinstance(value, bool):
+        raise InputError(f"{setting} must be true or false, not {value!r}")
+
+
 def class_name(text: str) -> str:
     """One spelling for accents, which macOS stores decomposed."""
     return unicodedata.normalize("NFC", printable(text))
@@ -64,4 +73,4 @@ def class_name(text: str) -> str:
 
 def printable(name: str) -> str:
     """A file's name may hold bytes that are not UTF-8, and could not be written out as text."""
-    return os.fsencode(name).decode(errors="backslashreplace")
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

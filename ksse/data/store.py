@@ -17,6 +17,7 @@ import torch
 
 from ksse.data import digests
 from ksse.data.backbone import Backbone
+from ksse.data.memory import require_memory
 from ksse.errors import InputError
 from ksse.storage import Format, atomic_path
 
@@ -50,12 +51,13 @@ class StoreIndex:
     """The shards at one moment. Of two rows for one image, the older is always the one read."""
 
     def __init__(self, manifests: list[Path]) -> None:
+        self.channels = 0
         self._shards: list[Path] = []
         keys, contents = [np.empty(0, digests.DIGEST)], [np.empty(0, digests.DIGEST)]
         for path in manifests:
             try:
                 manifest = MANIFEST.load(path)
-                np.lib.format.open_memmap(path.with_suffix(".npy"), mode="r")
+                self.channels = np.lib.format.open_memmap(path.with_suffix(".npy"), "r").shape[1]
             except (InputError, OSError, ValueError):
                 logger.warning("Ignoring the damaged feature shard %s", path.with_suffix(".*"))
                 continue
@@ -76,11 +78,10 @@ class StoreIndex:
         """Map one shard at a time, and copy only the rows that are asked for."""
         order = np.argsort(positions)
         cuts = np.searchsorted(positions[order], self._starts)
-        features = np.empty((0, 0), np.float32)
+        require_memory(4 * len(positions) * self.channels, f"{len(positions):,} images' features")
+        features = np.empty((len(positions), self.channels), np.float32)
         for number in np.flatnonzero(np.diff(cuts)):
             shard = np.lib.format.open_memmap(self._shards[number], mode="r")
-            if features.size == 0:
-                features = np.empty((len(positions), shard.shape[1]), np.float32)
             rows = order[cuts[number] : cuts[number + 1]]
             features[rows] = shard[positions[rows] - self._starts[number]]
         return torch.from_numpy(features)

@@ -55,7 +55,7 @@ class Table(FileSource):
             root = existing_path(self.images_path, "data.images_path")
         finder = _ImageFinder(root)
         listed: dict[str, dict[str, str]] = defaultdict(dict)
-        for where, file, label, split in self._records(path):
+        for where, file, label, split in self._records(path, finder, notes):
             if listed[split].setdefault(finder.find(file, where), label) != label:
                 raise InputError(f"{where}: {file} is listed earlier with another label")
         if "train" not in listed:
@@ -66,7 +66,9 @@ class Table(FileSource):
             for split, rows in listed.items()
         }
 
-    def _records(self, path: Path) -> Iterator[tuple[str, str, str, str]]:
+    def _records(
+        self, path: Path, finder: "_ImageFinder", notes: list[str]
+    ) -> Iterator[tuple[str, str, str, str]]:
         try:
             text = path.read_text(encoding="utf-8-sig")
         except UnicodeDecodeError:
@@ -82,8 +84,9 @@ class Table(FileSource):
                 raise InputError(f"{where}: more cells than headings; is a quote missing?")
             cell = defaultdict(str, enumerate(cells))
             file, label = cell[layout.file], cell[layout.label]
-            if len(cells) == 1 and not file.lower().endswith(IMAGE_SUFFIXES) and " " in cells[0]:
-                continue  # a remark
+            if len(cells) == 1 and not finder.looks_like_an_image(cells[0]):
+                notes.append(f"{where} names no image, and was left out: {cells[0]!r}.")
+                continue
             if not file or not label:
                 raise InputError(f"{where}: the {'label' if file else 'image path'} is empty")
             split = "train" if layout.split is None else cell[layout.split]
@@ -146,18 +149,25 @@ def _near_twins(labels: set[str]) -> list[str]:
     ]
 
 
+def _spelled(cell: str) -> str:
+    return os.path.normpath(cell.replace("\\", "/"))
+
+
 class _ImageFinder:
     """A cell may drop an image's folder or suffix, or change its case, if only one file fits."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
 
+    def looks_like_an_image(self, cell: str) -> bool:
+        return cell.lower().endswith(IMAGE_SUFFIXES) or bool(self._fits(_spelled(cell)))
+
     def find(self, cell: str, where: str) -> str:
-        spelled = os.path.normpath(cell.replace("\\", "/"))
+        spelled = _spelled(cell)
         direct = os.path.join(self.root, spelled)  # noqa: PTH118
         if os.path.isfile(direct):  # noqa: PTH113
             return direct
-        fits = sorted(self._spellings.get(class_name(spelled).casefold(), ()))
+        fits = self._fits(spelled)
         if len(fits) > 1:
             raise InputError(f"{where}: {cell!r} could be {fits[0]} or {fits[1]}")
         if not fits:
@@ -165,6 +175,9 @@ class _ImageFinder:
                 f"{where}: there is no image {cell!r} in {self.root} (data.images_path)"
             )
         return fits[0]
+
+    def _fits(self, spelled: str) -> list[str]:
+        return sorted(self._spellings.get(class_name(spelled).casefold(), ()))
 
     @cached_property
     def _spellings(self) -> dict[str, set[str]]:

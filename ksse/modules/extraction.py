@@ -161,11 +161,13 @@ def fill_store(
     if processes > 1 and "LOCAL_RANK" in os.environ:
         raise InputError("extraction starts its own processes: run `ksse extract` without torchrun")
     extractor = FeatureExtractor(network, batches, compute.decoders(len(batches) // processes))
+    # Asked for "one GPU", Lightning would move every rank of a distributed run to the first.
+    devices = [torch.cuda.current_device()] if compute.on_gpu and processes == 1 else processes
     signals, on_sigint = _CallersSignals(), signal.getsignal(signal.SIGINT)
     with _contained_lightning():
         trainer = Trainer(
             accelerator="cuda" if compute.on_gpu else "cpu",
-            devices=processes,
+            devices=devices,
             strategy="ddp_spawn" if processes > 1 else "auto",
             plugins=[LightningEnvironment()],  # Slurm's tasks are not this trainer's ranks.
             callbacks=[signals, ShardWriter(store, len(batches.rows))],

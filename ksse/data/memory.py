@@ -1,0 +1,44 @@
+"""Refuse what cannot fit in memory, before the system kills the process for trying."""
+
+import os
+import resource
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ksse.errors import InputError
+
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+_PROCESS = Path("/proc/self")
+_CONTROL_GROUPS = Path("/sys/fs/cgroup")
+
+
+def require_memory(size: int, what: str) -> None:
+    if size > (room := max(0, _room())):
+        raise InputError(
+            f"{what} would take {size / 1e9:,.1f} GB of memory, "
+            f"but this process has room for {room / 1e9:,.1f} GB"
+        )
+
+
+def _room() -> int:
+    """Under the machine's memory, a container's or Slurm job's share of it, and `ulimit -v`."""
+    mapped = private = 0
+    with suppress(FileNotFoundError):  # Only Linux says.
+        mapped, resident, shared = map(int, (_PROCESS / "statm").read_text().split()[:3])
+        private = resident - shared
+    room = min([_PAGE * os.sysconf("SC_PHYS_PAGES"), *_group_limits()]) - private * _PAGE
+    cap = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return room if cap == resource.RLIM_INFINITY else min(room, cap - mapped * _PAGE)
+
+
+def _group_limits() -> Iterator[int]:
+    """A limit on any control group above this process binds it too."""
+    membership = _PROCESS / "cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controller, path = line.split(":", 2)
+        if name := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller):
+            group = Path(path.lstrip("/"))
+            for level in (group, *group.parents):
+                with suppress(OSError, ValueError):  # No limit reads as "max".
+                    yield int((_CONTROL_GROUPS / controller / level / name).read_text())

@@ -1,0 +1,134 @@
+"""`ksse extract` and `ksse predict`."""
+
+import csv
+import io
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from ksse.data import FeatureFile
+from ksse.data.network import create_network
+from tests.data.pictures import (
+    TINY,
+    TINY_OVERRIDES,
+    picture,
+    rows_of,
+    save,
+    split_folders,
+    stored_keys,
+)
+
+CLASSES = ("007", "=1+1", 'é, "quoted"')
+AS_WRITTEN = ("007", "'=1+1", 'é, "quoted"')
+
+
+def table(text):
+    return list(csv.DictReader(io.StringIO(text, newline="")))
+
+
+def test_extract_fills_the_cache_and_exports_what_a_run_reads(
+    ksse, root, load, cache, clean, tmp_path
+):
+    command = ["extract", "data=folder", f"data.path={root}", *TINY_OVERRIDES]
+    assert "18 train, 6 test" in ksse(*command, "output_path=out.npz").succeeded().out
+    assert load(root).fingerprint == clean.fingerprint
+    assert len(stored_keys(cache)) == 24
+    exported = load(FeatureFile(tmp_path / "out.npz"))
+    assert rows_of(exported, "train", "val") == rows_of(clean, "train", "val")
+    assert rows_of(exported, "test") == rows_of(clean, "test")
+    ksse(*command, "output_path=out.npz").refused("out.npz exists")
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        (["data=folder"], "data.path is required"),
+        (["data=folder", "data.path=nowhere"], "nowhere does not exist"),
+        (["backbone.sise=32"], "backbone.size"),
+        (["extraction.devices=0"], "devices must be"),
+        (["output_path=out.txt"], ".npz"),
+    ],
+)
+def test_extract_refuses_bad_settings_in_one_line(ksse, settings, cause):
+    ksse("extract", *settings).refused(cause)
+
+
+@pytest.fixture(scope="module")
+def shelf(tmp_path_factory):
+    return tmp_path_factory.mktemp("trained")
+
+
+@pytest.fixture
+def trained(ksse, shelf):
+    """A finished run, made once, whose local weights and feature cache are gone."""
+    if not (shelf / "run").exists():
+        root = split_folders(shelf / "images", CLASSES, train=25, test=3)
+        torch.save(create_network(TINY).state_dict(), shelf / "weights.pt")
+        settings = ["data=folder", f"data.path={root}", f"cache_dir={shelf / 'cache'}"]
+        settings += [*TINY_OVERRIDES, f"backbone.weights_path={shelf / 'weights.pt'}"]
+        ksse("extract", *settings, f"output_path={shelf / 'features.npz'}").succeeded()
+        ksse(*settings, f"hydra.run.dir={shelf / 'run'}").succeeded()
+        (shelf / "weights.pt").unlink()
+        shutil.rmtree(shelf / "cache")
+    return shelf / "run"
+
+
+def test_a_copied_model_gives_its_runs_predictions(ksse, trained, shelf, tmp_path):
+    shutil.copy(trained / "model.pt", tmp_path / "copy.pt")
+    shutil.copytree(shelf / "images/test", tmp_path / "new")
+    stored = torch.load(trained / "predictions.pt", weights_only=True)["test"]["methods"]
+    for method in ("ksse", "ksse_inductive", "linear_probe"):
+        rows = table(ksse("predict", "copy.pt", "new", "--method", method).succeeded().out)
+        assert [row["path"] for row in rows] == [
+            f"new/{c}/0{i}.png" for c in CLASSES for i in range(3)
+        ]
+        assert [row["class"] for row in rows] == [name for name in AS_WRITTEN for _ in range(3)]
+        found = [float(row["probability"]) for row in rows]
+        assert np.allclose(found, stored[method]["probabilities"][:, 0], atol=1e-4)
+
+
+def test_one_image_and_the_likeliest_classes_into_a_file(ksse, trained, shelf, tmp_path):
+    image = shelf / "images/test/007/00.png"
+    assert ksse("predict", trained, image, "--top", 9, "-o", "out.csv").succeeded().out == ""
+    (row,) = table((tmp_path / "out.csv").read_text(encoding="utf-8-sig"))
+    assert (row["path"], row["class"]) == (str(image), "007")
+    assert {row["class"], row["class_2"], row["class_3"]} == set(AS_WRITTEN)
+    probabilities = [float(value) for key, value in row.items() if key.startswith("probability")]
+    assert probabilities == sorted(probabilities, reverse=True)
+    assert sum(probabilities) == pytest.approx(1, abs=1e-5)
+
+
+def test_features_stand_in_for_images(ksse, trained, shelf, tmp_path):
+    rows = table(ksse("predict", trained, shelf / "features.npz").succeeded().out)
+    assert [row["class"] for row in rows] == [name for name in AS_WRITTEN for _ in range(3)]
+    np.save(tmp_path / "one.npy", np.load(shelf / "features.npz")["test_features"][0])
+    (row,) = table(ksse("predict", trained, "one.npy").succeeded().out)
+    assert (row["path"], row["class"]) == ("one.npy[0]", "007")
+    np.save(tmp_path / "narrow.npy", np.ones((2, 7)))
+    ksse("predict", trained, "narrow.npy").refused("7")
+
+
+def test_a_corrupt_image_stops_predict_unless_skipped(ksse, trained, shelf, tmp_path):
+    folder = shutil.copytree(shelf / "images/test", tmp_path / "new")
+    whole = ksse("predict", trained, "new").succeeded().out
+    (folder / "007/00 bad.jpg").write_text("not an image")
+    ksse("predict", trained, "new", "-o", "out.csv").refused("00 bad.jpg", "--skip-corrupt")
+    assert not (tmp_path / "out.csv").exists()
+    skipping = ksse("predict", trained, "new", "--skip-corrupt").succeeded()
+    assert skipping.out == whole
+    assert "Skipped 1 unreadable" in skipping.err
+
+
+def test_predict_refuses_bad_input_in_one_line(ksse, trained, tmp_path):
+    save(picture("query"), tmp_path / "new/a.png")
+    (tmp_path / "empty").mkdir()
+    torch.save({k: v + 1 for k, v in create_network(TINY).state_dict().items()}, "other.pt")
+    ksse("predict", "nowhere", "new").refused("nowhere does not exist")
+    ksse("predict", "other.pt", "new").refused("not a ksse-model file")
+    ksse("predict", trained, "nowhere").refused("nowhere does not exist")
+    ksse("predict", trained, "empty").refused("holds no images")
+    ksse("predict", trained, "new", "--method", "kse").refused("ksse_inductive")
+    ksse("predict", trained, "new", "--top", 0).refused("--top")
+    ksse("predict", trained, "new", "--weights", "other.pt").refused("original weights")
