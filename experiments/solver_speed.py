@@ -3,6 +3,7 @@
     python -m experiments.solver_speed headline --features FILE.npz
     python -m experiments.solver_speed shapes --features FILE.npz --qc FILE.txt ...
     python -m experiments.solver_speed scaling
+    python -m experiments.solver_speed limit
 
 Each prints a Markdown table. Peers solve a sample of the channels, and their time is scaled up.
 """
@@ -12,7 +13,8 @@ import json
 import resource
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
@@ -24,7 +26,9 @@ from experiments import peers
 from experiments.peer_timing import Recipe, bisection_recipe, newton_recipe, run_peer, tuned_arpack
 from experiments.verification import true_residuals
 from experiments.workloads import hardware, make_features, timed
-from ksse import ChannelSolution, Graph, qc_graph, read_qc, solve_channels
+from ksse import ChannelSolution, Graph, PaperAffinity, qc_graph, read_qc, solve_channels
+from ksse.solver.numba_edges import add_product
+from ksse.solver.numba_operator import NumbaOperator
 
 TOL = 1e-4
 Row = dict[str, object]
@@ -124,12 +128,12 @@ def shapes(arguments: argparse.Namespace) -> Iterator[Row]:
         }
 
 
-def _time_and_memory(size: int, weight: int, channels: int, source: Path | None) -> Row:
+def _time_and_memory(size: int, weight: int, channels: int) -> Row:
     solve_channels(make_features(100, 2), qc_graph(100, 8), backend="numba")
     graph = qc_graph(size, weight)
     features = np.empty((size, channels), dtype=np.float32)
     for first in range(0, channels, 16):  # in pieces, so that the peak is the solver's
-        features[:, first : first + 16] = make_features(size, 16, source, seed=first)
+        features[:, first : first + 16] = make_features(size, 16, seed=first)
     seconds, _ = timed(lambda: solve_channels(features, graph, TOL, "numba"))
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {
@@ -153,11 +157,30 @@ def scaling(arguments: argparse.Namespace) -> Iterator[Row]:
         (45_000, 48, 17_920),
     ):
         with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-            yield fresh.submit(_time_and_memory, *shape, None).result()
+            yield fresh.submit(_time_and_memory, *shape).result()
+
+
+def limit(_: argparse.Namespace) -> Iterator[Row]:
+    """One product against merely reading its weights, with every core doing the same."""
+    operator, cores = NumbaOperator(qc_graph(45_000, 48), PaperAffinity()), torch.get_num_threads()
+
+    def measure(thread: int, read_only: bool) -> float:
+        _, packets, work = operator._context(thread)
+        work.weights[:] = 1
+        product = partial(add_product, packets, work.weights, work.y, work.product)
+        return float(
+            np.median([timed(work.weights.max if read_only else product)[0] for _ in range(2000)])
+        )
+
+    for name, read_only in (("reading the weights", True), ("a product", False)):
+        with ThreadPoolExecutor(cores) as pool:
+            seconds = np.mean(list(pool.map(measure, range(cores), [read_only] * cores)))
+        rate = 4 * operator.graph.edge_count / seconds
+        yield {"work": name, "ms": f"{1e3 * seconds:.3f}", "GB/s a core": f"{rate / 1e9:.0f}"}
 
 
 def main() -> None:
-    studies = {study.__name__: study for study in (headline, shapes, scaling)}
+    studies = {study.__name__: study for study in (headline, shapes, scaling, limit)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
