@@ -12,7 +12,7 @@ def synthetic_classes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Float16 rows, sorted by class as an image folder's are. All seeds share their classes."""
     world, draws = torch.Generator().manual_seed(2**40), torch.Generator().manual_seed(seed)
-    centres = torch.randn(classes, _FACTORS, generator=world) * 0.35
+    centres = torch.randn(classes, _FACTORS, generator=world) * 0.45
     strengths = torch.arange(1, _FACTORS + 1) ** -0.4
     mixing = (
         torch.randn(_FACTORS, channels, generator=world) * strengths[:, None] / strengths.norm()

@@ -56,7 +56,7 @@ class LinearProbe(FeatureClassifier):
         return self.head_.probabilities(chunks, len(queries))
 
     def summary(self) -> dict[str, Any]:
-        return {"penalty": self.head_.penalty}
+        return self.head_.summary()
 
     def _fitted_state(self) -> dict[str, Any]:
         return {"scale": self.scale_.state(), "head": self.head_.state()}

@@ -123,7 +123,7 @@ class KSSEClassifier(FeatureClassifier):
         with self._timed("head"):
             self.head_ = self._fit_head(head_rows, validation, train)
         self.fit_seconds_["head"] -= self.fit_seconds_["embed"]
-        self.summary_ |= {"training_rows": len(head_rows), "penalty": self.head_.penalty}
+        self.summary_ |= {"training_rows": len(head_rows), **self.head_.summary()}
         return self._end_fit()
 
     def check_settings(self) -> None:

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from scipy.optimize import minimize_scalar
 from torch.nn.functional import cross_entropy
 
 from ksse.estimators.dense import gather, inner_products, row_chunks
@@ -20,6 +21,7 @@ Encoder = Callable[[LabelledRows], Iterable[torch.Tensor]]
 _HALF_DECADES = range(-6, 13)  # penalties from 1e-3 to 1e6
 _PATH_TOLERANCE = 1e-4
 _LEAST_GAIN = 1e-3  # in held-out loss, for another penalty to count as better
+_SHARPNESS_POWERS = (-4, 6)  # of two
 _UNTUNED_PENALTY = 1.0  # when every class has one row, nothing can be held out
 
 
@@ -28,6 +30,7 @@ class LinearHead:
     scale: ChannelScale
     parameters: torch.Tensor  # (K, D + 1): each class's coefficients, then its intercept
     penalty: float | None
+    sharpness: float = 1.0  # `parameters` are the penalty's minimiser times this
 
     def probabilities(self, chunks: Iterable[torch.Tensor], count: int) -> np.ndarray:
         """In float64, so that rounding ties no row's result to the rows beside it."""
@@ -40,12 +43,15 @@ class LinearHead:
             start += len(chunk)
         return result.numpy()
 
+    def summary(self) -> dict[str, Any]:
+        return {"penalty": self.penalty, "sharpness": self.sharpness}
+
     def state(self) -> dict[str, Any]:
-        return {"scale": self.scale.state(), "parameters": self.parameters, "penalty": self.penalty}
+        return {"scale": self.scale.state(), "parameters": self.parameters, **self.summary()}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(ChannelScale(**state["scale"]), state["parameters"], state["penalty"])
+        return cls(**{**state, "scale": ChannelScale(**state["scale"])})
 
 
 def fit_head(
@@ -58,7 +64,8 @@ def fit_head(
 ) -> LinearHead:
     """Converged logistic regression on all of `train`, encoded and standardised.
 
-    Without a `penalty`, it is chosen on `validation`, or else on a held-out part of `train`.
+    Without a `penalty`, it is chosen on `validation`, or else on a held-out part of `train`, and
+    the logits are scaled to be calibrated there.
     """
     kept = len(train)
     if penalty is None and validation is None:
@@ -66,16 +73,17 @@ def fit_head(
     rows, labels = encoded(encode, train, device)
     scale = ChannelScale.of_rows(rows)
     _scale_in_place(rows, scale)
-    problem, start = LogisticProblem(rows, labels, classes, device), None
+    problem = LogisticProblem(rows, labels, classes, device)
+    choice = _Choice(penalty or _UNTUNED_PENALTY)
     if penalty is None and validation is not None:
         held_rows, held_labels = encoded(encode, validation, device)
         _scale_in_place(held_rows, scale)
-        penalty, start = choose_penalty(problem, held_rows, held_labels)
+        choice = _choose_penalty(problem, held_rows, held_labels)
     elif kept < len(train):
         part = LogisticProblem(rows[:kept], labels[:kept], classes, device)
-        penalty, start = choose_penalty(part, rows[kept:], labels[kept:])
-    penalty = penalty or _UNTUNED_PENALTY
-    return LinearHead(scale, problem.solve(penalty, start).cpu(), penalty)
+        choice = _choose_penalty(part, rows[kept:], labels[kept:])
+    parameters = problem.solve(choice.penalty, choice.parameters).cpu()
+    return LinearHead(scale, parameters * choice.sharpness, choice.penalty, choice.sharpness)
 
 
 def encoded(
@@ -85,26 +93,31 @@ def encoded(
     return gather(encode(labelled), shape, device), torch.from_numpy(labelled.labels)
 
 
-def choose_penalty(
-    problem: LogisticProblem, rows: torch.Tensor, labels: torch.Tensor
-) -> tuple[float, torch.Tensor]:
-    """The penalty that does best on held-out `rows`, and its parameters.
+class _Choice(NamedTuple):
+    penalty: float
+    parameters: torch.Tensor | None = None
+    loss: float = math.inf
+    sharpness: float = 1.0
+
+
+def _choose_penalty(problem: LogisticProblem, rows: torch.Tensor, labels: torch.Tensor) -> _Choice:
+    """The penalty that does best on held-out `rows`.
 
     Walks down a grid of half decades from about the number of channels, each fit starting from
     the last, until the loss has stopped improving; then up, if the first was the best.
     """
     first = min(round(2 * math.log10(problem.rows.shape[1])), _HALF_DECADES[-1])
-    best_loss, best, best_parameters = math.inf, first, None
+    best_step, best = first, _Choice(10 ** (first / 2))
     for steps in range(first, _HALF_DECADES[0] - 1, -1), range(first + 1, _HALF_DECADES.stop):
-        if best != first:
+        if best_step != first:
             break
-        for step, parameters in _path(problem, steps, best_parameters):
-            loss = _held_out_loss(parameters, rows, labels)
-            if loss < best_loss - _LEAST_GAIN:
-                best_loss, best, best_parameters = loss, step, parameters
-            elif abs(step - best) >= 2:
+        for step, parameters in _path(problem, steps, best.parameters):
+            loss, sharpness = _calibrated_loss(parameters, rows, labels)
+            if loss < best.loss - _LEAST_GAIN:
+                best_step, best = step, _Choice(10 ** (step / 2), parameters, loss, sharpness)
+            elif abs(step - best_step) >= 2:
                 break
-    return 10 ** (best / 2), torch.as_tensor(best_parameters)
+    return best
 
 
 def _path(
@@ -118,13 +131,27 @@ def _path(
         start, previous = found if previous is None else 2 * found - previous, found
 
 
-def _held_out_loss(parameters: torch.Tensor, rows: torch.Tensor, labels: torch.Tensor) -> float:
-    """Log loss: on a few hundred rows, accuracy is too noisy to choose by."""
-    coefficients, total = parameters[:, :-1].contiguous(), 0.0
-    for chunk, truth in zip(rows.split(4096), labels.split(4096), strict=True):
-        logits = inner_products(chunk.to(parameters.device), coefficients) + parameters[:, -1]
-        total += float(cross_entropy(logits, truth.to(logits.device), reduction="sum"))
-    return total / len(rows)
+def _calibrated_loss(
+    parameters: torch.Tensor, rows: torch.Tensor, labels: torch.Tensor
+) -> tuple[float, float]:
+    """The log loss with the logits scaled by their best factor, and that factor.
+
+    Accuracy on a few hundred rows is too noisy to choose by. Plain log loss prefers a penalty
+    weaker than accuracy does, because a weak one makes the logits large.
+    """
+    device, coefficients = parameters.device, parameters[:, :-1].contiguous()
+    products = [inner_products(chunk.to(device), coefficients) for chunk in rows.split(4096)]
+    logits, labels = torch.cat(products).add_(parameters[:, -1]), labels.to(device)
+    # As in Platt scaling: n rows that are all right do not justify certainty beyond 1 - 1 / n.
+    smoothing = 1 / (len(labels) + 2)
+
+    def loss(power: float) -> float:
+        # A prior about 1. Too strong a penalty costs accuracy, so a few rows must not choose one.
+        prior = power**2 / len(labels)
+        return float(cross_entropy(logits * 2**power, labels, label_smoothing=smoothing)) + prior
+
+    found = minimize_scalar(loss, bounds=_SHARPNESS_POWERS, options={"xatol": 0.03})
+    return float(found.fun), float(2**found.x)
 
 
 def _scale_in_place(rows: torch.Tensor, scale: ChannelScale) -> None:

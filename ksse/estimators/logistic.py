@@ -115,16 +115,19 @@ class LogisticProblem:
         curvature = torch.zeros_like(loss)
         for rows, targets, weights in self._chunks():
             log_p = _logits(parameters, rows).log_softmax(0)  # (K, n)
-            errors = _exp(log_p)
+            if targets.ndim == 1:
+                log_likelihood = log_p.gather(0, targets[None])
+            else:
+                log_likelihood = (log_p * targets.T).sum(0)
+            loss -= (log_likelihood * weights).double().sum()
+            errors = _exp_in_place(log_p)
             curvature += ((1 - errors.square().sum(0)) * weights).sum()
             if targets.ndim == 1:
-                own = log_p.gather(0, targets[None])
-                loss -= (own * weights).double().sum()
-                errors.scatter_(0, targets[None], own.expm1())
+                errors.scatter_(0, targets[None], log_likelihood.expm1())
             else:
-                loss -= ((log_p * targets.T).sum(0) * weights).double().sum()
                 errors -= targets.T
-            errors *= weights
+            if self.weights is not None:
+                errors *= weights
             gradient[:, :-1] += inner_products(errors, rows.T)
             gradient[:, -1] += errors.sum(1)
         return _Point(parameters, float(loss), gradient, max(float(curvature), 1e-9))
@@ -134,8 +137,8 @@ class LogisticProblem:
         curvature = torch.full_like(parameters[:, -1:], 1e-6)  # (K, 1)
         centres = torch.zeros_like(parameters[:, :-1])
         for rows, _, weights in self._chunks(_SAMPLE_ROWS):
-            p = _exp(_logits(parameters, rows).log_softmax(0))
-            doubt = p * (1 - p) * weights
+            p = _exp_in_place(_logits(parameters, rows).log_softmax(0))
+            doubt = p.addcmul_(p, p, value=-1).mul_(weights)
             curvature += doubt.sum(1, keepdim=True)
             centres += inner_products(doubt, rows.T)
         centres /= curvature
@@ -185,8 +188,8 @@ def _logits(parameters: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
     return inner_products(parameters[:, :-1].contiguous(), rows).add_(parameters[:, -1:])
 
 
-def _exp(log_p: torch.Tensor) -> torch.Tensor:
-    return log_p.clamp(min=-40).exp_()  # the floor keeps slow subnormal numbers out
+def _exp_in_place(log_p: torch.Tensor) -> torch.Tensor:
+    return log_p.clamp_(min=-40).exp_()  # the floor keeps slow subnormal numbers out
 
 
 def _lbfgs_direction(

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 import torch
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -16,28 +16,52 @@ def reference_probe(penalty):
     return make_pipeline(StandardScaler(), LogisticRegression(C=1 / penalty, tol=1e-8))
 
 
+def twin(probe, X, y, queries):
+    """scikit-learn's probabilities, with the penalty and sharpness that `probe` chose."""
+    chosen = probe.summary()
+    logits = reference_probe(chosen["penalty"]).fit(X, y).decision_function(queries)
+    return softmax(logits * chosen["sharpness"], axis=1)
+
+
 def test_probe_is_standardised_logistic_regression_on_every_row():
     (X, y), (queries, _) = blobs(40), blobs(10, seed=1)
     X, queries = X * np.arange(1, 25) + 50, queries * np.arange(1, 25) + 50
-    probe = LinearProbe().fit(X, y)
-    expected = reference_probe(probe.summary()["penalty"]).fit(X, y).predict_proba(queries)
-    np.testing.assert_allclose(probe.predict_proba(queries), expected, atol=2e-3)
+    fixed = LinearProbe(3).fit(X, y).predict_proba(queries)
+    np.testing.assert_allclose(
+        fixed, reference_probe(3).fit(X, y).predict_proba(queries), atol=2e-3
+    )
+    tuned = LinearProbe().fit(X, y)
+    np.testing.assert_allclose(tuned.predict_proba(queries), twin(tuned, X, y, queries), atol=4e-3)
 
 
 @pytest.mark.parametrize("spread", [0.08, 0.3, 0.7])
-def test_probe_finds_the_best_penalty_on_validation(spread):
+def test_probe_finds_the_best_penalty_and_sharpness_on_validation(spread):
     train, (X_val, y_val) = blobs(40, spread=spread), blobs(100, seed=1, spread=spread)
-    grid = 10 ** (np.arange(-6, 13) / 2)
-    losses = [log_loss(y_val, reference_probe(p).fit(*train).predict_proba(X_val)) for p in grid]
+
+    def objective(probabilities, sharpness):
+        smoothed = np.eye(4)[y_val] * 401 / 402 + 1 / 402 / 4
+        return (np.log2(sharpness) ** 2 - (smoothed * np.log(probabilities)).sum()) / 400
+
+    least = min(
+        objective(softmax(logits.astype(float) * sharpness, axis=1) + 1e-300, sharpness)
+        for penalty in 10 ** (np.arange(-6, 13) / 2)
+        for logits in [reference_probe(penalty).fit(*train).decision_function(X_val)]
+        for sharpness in np.geomspace(1 / 16, 64, 60)
+    )
     probe = LinearProbe().fit(*train, X_val=X_val, y_val=y_val)
-    assert log_loss(y_val, probe.predict_proba(X_val)) < 1.01 * min(losses)
+    assert objective(probe.predict_proba(X_val), probe.summary()["sharpness"]) < 1.01 * least
+
+
+def test_a_few_easy_held_out_rows_do_not_make_the_probe_certain():
+    probe = LinearProbe().fit(*blobs(10, spread=3))
+    confidence = probe.predict_proba(blobs(50, seed=1, spread=3)[0]).max(1)
+    assert 0.8 < np.median(confidence) < 0.99
 
 
 def test_validation_rows_are_never_trained_on():
     train, (X_val, y_val) = blobs(20), blobs(20, seed=1)
     tuned = LinearProbe().fit(*train, X_val=X_val, y_val=y_val)
-    fixed = LinearProbe(tuned.summary()["penalty"]).fit(*train)
-    np.testing.assert_allclose(tuned.predict_proba(X_val), fixed.predict_proba(X_val), atol=2e-3)
+    np.testing.assert_allclose(tuned.predict_proba(X_val), twin(tuned, *train, X_val), atol=4e-3)
 
 
 @pytest.mark.parametrize("kind", [LinearProbe, WeightedKNN])
