@@ -35,8 +35,8 @@ methods:
   self_consistent:
     _target_: ksse.SelfConsistentClassifier
     mode: transductive
-    n_neighbours: 10
-    n_components: 128
+    n_neighbours: 12
+    n_components: 256
     operator: bethe_hessian
   linear_probe:
     _target_: ksse.estimators.baselines.LinearProbe

@@ -1,36 +1,69 @@
 """From features to the points that the graph and the discriminant see."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 import torch
 from torch.nn.functional import normalize, pad
 
-from ksse.estimators.dense import inner_products
-from ksse.estimators.scaling import ChannelScale
+from ksse.estimators.dense import inner_products, row_chunks
 
-_LONGEST_ROW = 3.0  # in typical lengths, so that one wild row cannot move the others' axes
+_LONGEST_ROW = 30.0  # in median lengths, so that one wild row cannot move the others' axes
+_ONE_SIDED_SKEW = 0.75  # between a symmetric channel's 0 and a rectified Gaussian's 1.6
+_STATISTIC_ROWS = 1_024
 _AXIS_ROWS = 16_384
+_WHITENING_POWER = 0.28  # 0.5 would whiten fully
 TINY = 1e-12
 
 
-def tempered_scale(standard: ChannelScale) -> ChannelScale:
-    """Halfway to standardised: loud channels are damped, and quiet ones are not blown up."""
-    std = torch.where(standard.factor > 0, 1 / standard.factor, 0)
-    spread = ((std.square() + std.square().mean()) / 2).sqrt()
-    return ChannelScale(standard.centre, torch.where(spread > 0, 1 / spread, 0))
+@dataclass(frozen=True)
+class Tempering:
+    """Keeps a few large values, or a few loud channels, from deciding every distance."""
+
+    longest: float
+    floor: torch.Tensor | None  # (D,) one-sided channels grow as the root of their height above it
+    centre: torch.Tensor  # (D,)
+    factor: torch.Tensor  # (D,)
+
+    @classmethod
+    def of_rows(cls, rows: torch.Tensor) -> Self:
+        sample = _evenly(rows, _STATISTIC_ROWS).clone()
+        longest = _LONGEST_ROW * typical(sample.norm(dim=1))
+        floor = sample.amin(0) if _is_one_sided(_shorten(sample, longest)) else None
+        _compress(sample, longest, floor)
+        centre = sample.mean(0)
+        variance = sample.sub_(centre).square_().mean(0)
+        # Halfway to standardised: loud channels are damped, and quiet ones are not blown up.
+        return cls(longest, floor, centre, (variance + typical(variance)).rsqrt_())
+
+    def in_place(self, rows: torch.Tensor) -> torch.Tensor:
+        floor = None if self.floor is None else self.floor.to(rows)
+        centre, factor = self.centre.to(rows), self.factor.to(rows)
+        for chunk in row_chunks(rows):
+            _compress(chunk, self.longest, floor).sub_(centre).mul_(factor)
+        return rows
 
 
-def compressed_rows(
-    scale: ChannelScale, features: torch.Tensor, rows: np.ndarray | None, device: torch.device
-) -> Iterator[torch.Tensor]:
-    """Scaled rows whose heavy tails grow as a square root, a chunk at a time."""
-    longest = _LONGEST_ROW * features.shape[1] ** 0.5
-    for chunk in scale.chunks(features, rows, device):
-        chunk.mul_(chunk.square().add_(1).sqrt_().rsqrt_())
-        yield chunk.mul_((longest / chunk.norm(dim=1, keepdim=True)).clamp_(max=1))
+def typical(sizes: torch.Tensor) -> float:
+    """The median of those that are not zero."""
+    return float(sizes[sizes > 0].median()) if sizes.any() else 1.0
+
+
+def _shorten(rows: torch.Tensor, longest: float) -> torch.Tensor:
+    return rows.mul_((longest / rows.norm(dim=1, keepdim=True)).clamp_(max=1))
+
+
+def _compress(rows: torch.Tensor, longest: float, floor: torch.Tensor | None) -> torch.Tensor:
+    _shorten(rows, longest)
+    return rows if floor is None else rows.sub_(floor).clamp_(min=0).sqrt_()
+
+
+def _is_one_sided(sample: torch.Tensor) -> bool:
+    """As pooled activations are. A root would only blur symmetric channels."""
+    centred = sample - sample.mean(0)
+    variance = centred.square().mean(0)
+    skews = centred.mul_(variance.rsqrt()).pow_(3).mean(0)  # NaN for a constant channel
+    return bool(skews.nanmedian() > _ONE_SIDED_SKEW)
 
 
 def on_sphere(points: torch.Tensor, height: float) -> torch.Tensor:
@@ -43,33 +76,23 @@ def sphere_height(mean_square_length: float, dimensions: int) -> float:
     return max(4 * mean_square_length**0.5 / dimensions, TINY)
 
 
-@dataclass(frozen=True)
-class PrincipalAxes:
-    centre: torch.Tensor  # (D,)
-    axes: torch.Tensor  # (d, D) orthonormal rows
+def principal_axes(rows: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """About the `count` leading axes (d, D) of centred `rows`, and the rows' coordinates (N, d).
 
-    @classmethod
-    def project(cls, rows: torch.Tensor, count: int) -> tuple[Self, torch.Tensor]:
-        """About the `count` leading axes of `rows`, and the rows' coordinates along them.
-
-        One round of subspace iteration, from an even sample of rows. The span need not be exact,
-        but the coordinates within it are uncorrelated.
-        """
-        centre = rows.mean(0)
-        sample = _evenly(rows, _AXIS_ROWS) - centre
-        if rows.shape[1] <= count:
-            span = torch.eye(rows.shape[1], device=rows.device)
-        else:
-            span = _evenly(sample, count)
-            if len(sample) > count:
-                span = inner_products(inner_products(span, sample), sample.T)
-            span = _orthonormal(span)
-        within = torch.cat([inner_products(part - centre, span) for part in rows.split(_AXIS_ROWS)])
-        turn = torch.linalg.eigh(inner_products(within.T, within.T).double())[1].T.float()
-        return cls(centre, turn @ span), inner_products(within, turn)
-
-    def __call__(self, rows: torch.Tensor) -> torch.Tensor:
-        return inner_products(rows - self.centre.to(rows), self.axes.to(rows))
+    One round of subspace iteration, from an even sample of rows. The span need not be exact, but
+    the coordinates within it are uncorrelated.
+    """
+    if rows.shape[1] <= count:
+        span = torch.eye(rows.shape[1], device=rows.device)
+    else:
+        sample = _evenly(rows, _AXIS_ROWS)
+        span = _evenly(sample, count)
+        if len(sample) > count:
+            span = inner_products(inner_products(span, sample), sample.T)
+        span = _orthonormal(span)
+    within = inner_products(rows, span)
+    turn = torch.linalg.eigh(inner_products(within.T, within.T).double())[1].T.float()
+    return inner_products(turn, span.T), inner_products(within, turn)
 
 
 def half_whitened(points: torch.Tensor) -> torch.Tensor:
@@ -79,8 +102,9 @@ def half_whitened(points: torch.Tensor) -> torch.Tensor:
     """
     variance = points.square().mean(0)
     variance += 1e-4 * variance.mean() + TINY
-    height = sphere_height(float(variance.sqrt().sum()), points.shape[1])
-    return on_sphere(points * variance**-0.25, height)
+    factor = variance**-_WHITENING_POWER
+    height = sphere_height(float(variance @ factor.square()), points.shape[1])
+    return on_sphere(points * factor, height)
 
 
 def _evenly(rows: torch.Tensor, count: int) -> torch.Tensor:

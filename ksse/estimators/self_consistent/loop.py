@@ -10,11 +10,13 @@ from ksse.estimators.neighbours import nearest_neighbours
 from ksse.estimators.self_consistent import spins
 from ksse.estimators.self_consistent.balance import Balance
 from ksse.estimators.self_consistent.discriminant import Discriminant, second_moments
-from ksse.estimators.self_consistent.geometry import TINY, PrincipalAxes, half_whitened
+from ksse.estimators.self_consistent.geometry import TINY, Tempering, half_whitened, principal_axes
 
 MARGIN = 3.0  # the mean lead of a row's best class over its second, in nats
 _NEAREST_TO_CRITICAL = 0.95
 _SHARPNESS = 2.0  # memberships are m to this power, because the graph blurs them
+_FIRST_SHARPNESS = 1.3  # the labels alone are less sure
+_COOLING_ROUNDS = 3  # the field grows to full strength over these, so that early errors can melt
 _GUESSES_IN_HEAD = 8  # a class's unlabelled rows together weigh at most this many labels...
 _GUESSES_IN_FIELD = 20  # ...and this many as sources on the graph
 _CANDIDATES_PER_NEIGHBOUR = 3
@@ -38,7 +40,8 @@ class LoopSettings:
 class GroundState:
     """Where the loop settled, with all that is needed to score a row that comes later."""
 
-    axes: PrincipalAxes
+    tempering: Tempering
+    axes: torch.Tensor  # (d, D)
     head: Discriminant
     gain: float  # turns the head's cosines into logits
     head_bias: torch.Tensor  # (K,)
@@ -54,11 +57,11 @@ class GroundState:
         return _log(self.magnetisation) + self.bias
 
     def extend(self, rows: torch.Tensor, settings: LoopSettings) -> torch.Tensor:
-        """Scores of new `rows`, each from its own row of H m = field with the nodes held still.
+        """Scores of new `rows`, which are overwritten.
 
-        In float64, so that rounding ties no row's result to the rows beside it.
+        Each comes from its own row of H m = field, with the nodes held still.
         """
-        whitened = self.head.whiten(self.axes(rows.double()))
+        whitened = self.head.whiten(self.tempering.in_place(rows) @ self.axes.to(rows).T)
         field = (self.gain * self.head.cosines(whitened) + self.head_bias.to(whitened)).softmax(1)
         cosines, nodes = nearest_neighbours(
             self.head.directions(whitened),
@@ -74,22 +77,23 @@ class GroundState:
         return _log(field) + self.bias.to(field)
 
     def state(self) -> dict[str, Any]:
-        parts = {"axes": _on_host(vars(self.axes)), "head": _on_host(vars(self.head))}
+        parts = {name: _on_host(vars(getattr(self, name))) for name in ("tempering", "head")}
         return {**_on_host(vars(self)), **parts}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        parts = {"axes": PrincipalAxes(**state["axes"]), "head": Discriminant(**state["head"])}
-        return cls(**{**state, **parts})
+        tempering, head = Tempering(**state["tempering"]), Discriminant(**state["head"])
+        return cls(**{**state, "tempering": tempering, "head": head})
 
 
 def settle(rows: torch.Tensor, labels: torch.Tensor, settings: LoopSettings) -> GroundState:
-    """Run the loop on `rows` (N, D). The first carry `labels`, and every class has one."""
-    known, device = len(labels), rows.device
+    """Run the loop on `rows` (N, D), overwriting them. The first carry `labels`, of every class."""
+    known, device, labels = len(labels), rows.device, labels.to(rows.device)
     truth = one_hot(labels, settings.classes).float()
     guesses = (len(rows) - known) / settings.classes
     fraction = critical_fraction(known / settings.classes, guesses)
-    axes, points = PrincipalAxes.project(rows, settings.components)
+    tempering = Tempering.of_rows(rows)
+    axes, points = principal_axes(tempering.in_place(rows), settings.components)
     weights = torch.ones(len(rows), device=device)
     weights[:known] = max(1, guesses / _GUESSES_IN_HEAD)
     moments = second_moments(points, weights)
@@ -112,16 +116,16 @@ def settle(rows: torch.Tensor, labels: torch.Tensor, settings: LoopSettings) -> 
     field[:known] = truth * (known / settings.classes / truth.sum(0))
     scores = _log(response(cosines[:, :count], candidates[:, :count])(field, _LABEL_TOLERANCE))
     balance = Balance.infer(points, labels, _first_head(points, scores, truth))
-    memberships, _ = balance(_SHARPNESS * scores, known)
+    memberships, _ = balance(_FIRST_SHARPNESS * scores, known)
 
     respond, magnetisation, rounds, moved = None, None, 0, 1.0
-    while moved > _SETTLED and rounds < _MAX_ROUNDS:
+    while rounds < _COOLING_ROUNDS or (moved > _SETTLED and rounds < _MAX_ROUNDS):
         head, members = refit(memberships)
         whitened = head.whiten(points)
         if respond is None:  # the couplings follow the classes too: neighbours by the head's metric
             respond = response(*spins.nearest_of(head.directions(whitened), candidates, count))
         cosines = head.cosines(whitened, members)
-        gain = MARGIN / _typical_margin(cosines, known)
+        gain = MARGIN * min(1, (rounds + 1) / _COOLING_ROUNDS) / _typical_margin(cosines, known)
         field, head_bias = balance(gain * cosines, known)
         field[:known] = truth * max(1, guesses / _GUESSES_IN_FIELD)
         magnetisation = respond(field, _FIELD_TOLERANCE, magnetisation)
@@ -131,6 +135,7 @@ def settle(rows: torch.Tensor, labels: torch.Tensor, settings: LoopSettings) -> 
         moved /= 2 * max(len(rows) - known, 1)
         rounds += 1
     return GroundState(
+        tempering,
         axes,
         head,
         gain,

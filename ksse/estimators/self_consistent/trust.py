@@ -40,7 +40,9 @@ class Trust:
             scores = torch.lerp(probe, loop, share)
             scores = (scores - scores.amax(1, keepdim=True)).clamp_(min=_SCORE_FLOOR)
             row += gains * scores.gather(1, labels[:, None]).sum()
-            row -= torch.stack([(g * scores).clamp_(min=-40).exp_().sum(1).log_().sum() for g in gains])
+            row -= torch.stack(
+                [(g * scores).clamp_(min=-40).exp_().sum(1).log_().sum() for g in gains]
+            )
         posterior = evidence.flatten().softmax(0).view_as(evidence)
         share, log_gain = posterior.sum(1) @ _SHARES, posterior.sum(0) @ _LOG_GAINS
         return cls(float(share), float(log_gain.exp()), probe_gain, unlabelled_ratio)
@@ -51,7 +53,8 @@ class Trust:
         return favour / (favour + 1 - self.share)
 
     def probabilities(self, loop: torch.Tensor, probe: torch.Tensor, share: float) -> torch.Tensor:
-        return (self.gain * torch.lerp(self.probe_gain * probe, loop.to(probe), share)).softmax(1)
+        blend = torch.lerp(self.probe_gain * probe, loop, share)
+        return (self.gain * blend).softmax(1, dtype=torch.float64)
 
 
 def _probe_gain(probe: torch.Tensor) -> float:
