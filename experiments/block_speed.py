@@ -9,9 +9,9 @@ import time
 from itertools import pairwise
 
 import numpy as np
-from synthetic_classes import synthetic_classes
-from workloads import hardware, timed
 
+from experiments.synthetic_classes import synthetic_classes
+from experiments.workloads import hardware, timed
 from ksse import KSSEClassifier, solve_channels
 
 CLASSES = 10

@@ -1,21 +1,23 @@
-"""The loss against its direct form, and batched augmentation against torchvision's loop."""
+"""The loss against its direct form, and augmentation against torchvision and a training step."""
 
 import time
 from collections.abc import Callable
 
 import numpy as np
 import torch
-from PIL import Image
 from torchvision.transforms import v2
 
-from ksse.contrastive.losses import SpectralContrastiveLoss
-from ksse.data import Backbone
+from ksse.cli.compose import build, compose
+from ksse.contrastive import SpectralContrastiveLoss
+from ksse.data import Backbone, Compute
 from ksse.data.images import ImageArray
 from ksse.data.views.augmentation import Augmentation
 from ksse.data.views.batches import TrainingPairs, ViewReader
 from ksse.data.views.rendering import render
+from ksse.modules.pretraining.encoder import Encoder, Projector
+from ksse.modules.pretraining.module import Pretraining, Training
 
-BATCH = 256
+BATCH = 128
 
 
 def fastest(*tasks: Callable[[], object], rounds: int = 4) -> list[float]:
@@ -44,11 +46,14 @@ def compare_losses(size: int, dimension: int) -> None:
     )
 
 
-def compare_augmentation(shape: tuple[int, ...]) -> None:
-    size = shape[0]
+def noise_pairs(shape: tuple[int, ...], augmentation: Augmentation) -> TrainingPairs:
     pixels = np.random.default_rng(0).integers(256, size=(BATCH, *shape), dtype=np.uint8)
-    reader = ViewReader(ImageArray(pixels, "noise"), Backbone(size=size), Augmentation())
-    pairs = TrainingPairs(reader, np.arange(BATCH), BATCH, 0, slice(None))
+    reader = ViewReader(ImageArray(pixels, "noise"), Backbone(size=shape[0]), augmentation)
+    return TrainingPairs(reader, np.arange(BATCH), BATCH, 0, slice(None))
+
+
+def compare_augmentation(shape: tuple[int, ...]) -> None:
+    size, pairs = shape[0], noise_pairs(shape, Augmentation())
     transform = v2.Compose(
         [
             v2.RandomResizedCrop(size, scale=(0.2, 1)),
@@ -58,7 +63,7 @@ def compare_augmentation(shape: tuple[int, ...]) -> None:
             v2.PILToTensor(),
         ]
     )
-    images = [Image.fromarray(image) for image in pixels] * 2
+    images = [pairs.reader.images.load(row) for row in range(BATCH)] * 2
     ours, loop = fastest(
         lambda: render(pairs[0], size),
         lambda: torch.stack([transform(image) for image in images]) / 255,
@@ -69,12 +74,37 @@ def compare_augmentation(shape: tuple[int, ...]) -> None:
     )
 
 
+def share_of_a_step(recipe: str, shape: tuple[int, ...]) -> None:
+    config = compose(recipe, [f"training.batch_size={BATCH}"])
+    augmentation = Augmentation(**config["augmentation"])
+    encoder = Encoder(build(config["backbone"]), Projector(**config["projector"]), augmentation)
+    pairs = noise_pairs(shape, augmentation)
+    module = Pretraining(encoder, Training(**config["training"]), pairs.reader.images, pairs.rows)
+    optimizer = module.configure_optimizers()
+    dtype = getattr(torch, encoder.precision(Compute("cpu")))
+
+    def step() -> None:
+        optimizer.zero_grad()
+        with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
+            loss = module.training_step(pairs[0])
+        loss.backward()
+        optimizer.step()
+
+    views, whole = fastest(lambda: render(pairs[0], encoder.size), step)
+    print(
+        f"{recipe}, {BATCH} images: views {1e3 * views:.1f} ms "
+        f"of a step's {1e3 * whole:.0f} ms, {views / whole:.1%}"
+    )
+
+
 def main() -> None:
     print(f"{torch.get_num_threads()} thread(s)")
     compare_losses(8192, 128)
     compare_losses(512, 1000)
     for shape in [(28, 28), (32, 32, 3), (64, 64, 3)]:
         compare_augmentation(shape)
+    share_of_a_step("pretrain_fashion_mnist", (28, 28))
+    share_of_a_step("pretrain_cifar10", (32, 32, 3))
 
 
 if __name__ == "__main__":

@@ -4,9 +4,9 @@ import argparse
 from functools import partial
 
 from sklearn.base import clone
-from synthetic_classes import synthetic_classes
-from workloads import hardware, timed
 
+from experiments.synthetic_classes import synthetic_classes
+from experiments.workloads import hardware, timed
 from ksse import KSSEClassifier, LinearProbe, WeightedKNN, restore_estimator
 
 ESTIMATORS = {

@@ -3,6 +3,7 @@
 Give it the directories of `ksse pretrain -cn pretrain_fashion_mnist` runs. Each head sees only
 the few labels, and chooses its settings from them. The controls are the first run's network
 before training, that network with its batch norms fitted to the data, and raw pixels.
+A draw picks the labelled images and the test images; every cell of the table gets the same draws.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 from scipy import stats
 from torch.optim.swa_utils import update_bn
+from tqdm import tqdm
 
 from ksse import KSSEClassifier, SelfConsistentClassifier
 from ksse.data import FashionMNIST, default_cache_dir
@@ -44,7 +46,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", type=Path, nargs="+")
     parser.add_argument("--labels", type=int, default=10, help="a class")
-    parser.add_argument("--splits", type=int, default=10, help="draws of the labelled images")
+    parser.add_argument("--queries", type=int, default=2000, help="test images a draw")
+    parser.add_argument("--draws", type=int, default=10)
     arguments = parser.parse_args()
 
     data = FashionMNIST(train_per_class=500).read(default_cache_dir())
@@ -58,17 +61,18 @@ def main() -> None:
     keys, labels = train.keys(default_cache_dir())[0], data.train.labels
     numbers = np.unique(labels, return_inverse=True)[1]
 
-    top1 = {name: np.zeros((len(HEADS), arguments.splits)) for name in features}
-    for number, seed in np.ndindex(len(HEADS), arguments.splits):
+    top1 = {name: np.zeros((len(HEADS), arguments.draws)) for name in features}
+    for number, seed in tqdm(list(np.ndindex(len(HEADS), arguments.draws)), disable=None):
         rows = np.flatnonzero(keep_labels(keys, numbers, arguments.labels, seed))
+        asked = np.random.default_rng(seed).permutation(len(test))[: arguments.queries]
         for name, (known, queries) in features.items():
             head = list(HEADS.values())[number](random_state=seed).fit(known[rows], labels[rows])
-            top1[name][number, seed] = 100 * np.mean(head.predict(queries) == data.test.labels)
+            top1[name][number, seed] = 100 * head.score(queries[asked], data.test.labels[asked])
 
     table = {**top1, **{f"{name} - untrained": top1[name] - top1["untrained"] for name in trained}}
     first, *others = trained
     table |= {f"{first} - {name}": top1[first] - top1[name] for name in others}
-    print(f"Test top-1 in percent, with 95% intervals over {arguments.splits} draws of labels")
+    print(f"Test top-1 in percent, with 95% intervals over {arguments.draws} draws")
     print(aligned([["features", *HEADS], *([n, *map(summary, v)] for n, v in table.items())]))
 
 

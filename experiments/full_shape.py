@@ -8,9 +8,8 @@ import argparse
 import resource
 from functools import partial
 
-from synthetic_classes import synthetic_classes
-from workloads import hardware, timed
-
+from experiments.synthetic_classes import synthetic_classes
+from experiments.workloads import hardware, timed
 from ksse import KSSEClassifier
 
 

@@ -14,9 +14,9 @@ import torch
 from scipy.special import log_softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import scale
-from synthetic_classes import synthetic_classes
-from workloads import hardware, timed
 
+from experiments.synthetic_classes import synthetic_classes
+from experiments.workloads import hardware, timed
 from ksse.estimators.logistic import TOLERANCE, LogisticProblem
 
 TOLERANCES = 10 ** -np.arange(2, 8.5, 0.5)

@@ -8,8 +8,8 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from workloads import timed
 
+from experiments.workloads import timed
 from ksse.runs.directory import RESULTS, RunDirectory
 from ksse.runs.sweep import PlannedJob, create_sweep
 

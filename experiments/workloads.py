@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 def make_features(
     size: int, channels: int, source: Path | None = None, relu: bool = False, seed: int = 0
 ) -> np.ndarray:
-    """(size, channels) float32 columns of unit spread, as the classifier hands them to the solver.
+    """(size, channels) float32 columns of unit spread.
 
     With `source`, each column is drawn from the distribution of one of that file's channels. The
     solver sees one column at a time on a graph that ignores the data, so nothing else matters to

@@ -16,7 +16,7 @@ from ksse.graph import Graph
 _MOST_DENSE_NODES = 300
 _DIFFERENCE_STEP = 1e-6
 _DESCENT_TOL = 1e-7
-_DESCENT_RESOLUTION = 1e-3  # ends nearer than this, in root mean square, are one minimum
+DESCENT_RESOLUTION = 1e-3  # ends nearer than this, in root mean square, are one minimum
 _SCALING_RANGE = (0.002, 0.05)  # shares of all pairs of points
 _LEAST_PAIRS = (3, 24)
 _LEAST_POINTS = 12
@@ -88,7 +88,7 @@ def descents(
     start = np.random.default_rng(seed).uniform(-1, 1, shape)
     found = belief_propagation(graph, weights, start=start, tol=_DESCENT_TOL, max_sweeps=max_sweeps)
     distances = distance.pdist(found.magnetisation) / graph.size**0.5
-    dimension = _dimension(distances, _DESCENT_RESOLUTION)
+    dimension = _dimension(distances, DESCENT_RESOLUTION)
     return Descents(dimension, float(found.converged.mean()), distances)
 
 

@@ -108,5 +108,7 @@ def build(node: Any, **extra: Any) -> Any:
             raise cause from None
         message = str(error).splitlines()[0].removesuffix(":").split(", set env var")[0]
         if isinstance(cause, ImportError):
-            raise InputError(f"{message}: is its module installed, or on PYTHONPATH?") from error
+            # The module may be there, and fail on an import of its own.
+            advice = "is its module installed, or on PYTHONPATH?"
+            raise InputError(f"{message} ({cause.__cause__ or cause}): {advice}") from error
         raise InputError(f"{message}: {cause}") from error

@@ -56,7 +56,12 @@ def _record(command: str, composed: DictConfig) -> dict[str, Any]:
     config = resolved(composed)
     refuse_unknown_keys(command, config)
     refuse_secrets(config)
-    return new_record(command, config, list(composed.hydra.overrides.task))
+    return new_record(command, config, _overrides(composed))
+
+
+def _overrides(composed: DictConfig) -> Any:
+    """As typed: an interpolation in one means something only at the key that it sets."""
+    return OmegaConf.to_container(composed.hydra.overrides.task, resolve=False)
 
 
 def _plan_run(command: str, composed: DictConfig) -> RunDirectory:
@@ -75,7 +80,7 @@ def _is_requeued() -> bool:
 def _plan_sweep(command: str, composed: DictConfig, loader: Any) -> Sweep:
     grid = [f"{key}={values}" for key, values in (composed.hydra.sweeper.params or {}).items()]
     parser = OverridesParser.create(config_loader=loader)
-    parsed = parser.parse_overrides([*grid, *composed.hydra.overrides.task])
+    parsed = parser.parse_overrides([*grid, *_overrides(composed)])
     last = {override.get_key_element(): override for override in parsed}
     swept = [key for key, override in last.items() if override.is_sweep_override()]
     path = Path(composed.hydra.sweep.dir).expanduser().absolute()

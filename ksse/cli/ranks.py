@@ -18,7 +18,8 @@ _PATIENCE = timedelta(days=1)
 
 
 def _is_lightning_child() -> bool:
-    return _DIRECTORY in os.environ and os.environ.get("LOCAL_RANK", "0") != "0"
+    is_first = os.environ.get("LOCAL_RANK", "0") == "0"
+    return _DIRECTORY in os.environ and not is_first and not under_torchrun()
 
 
 def under_torchrun() -> bool:

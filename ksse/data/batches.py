@@ -12,6 +12,7 @@ from ksse.data.backbone import Backbone
 from ksse.data.decoding import DRAFT_SIDE, UnreadableImageError
 from ksse.data.digests import pixel_digest
 from ksse.data.images import Images, unreadable
+from ksse.data.memory import require_memory
 from ksse.errors import InputError
 
 
@@ -34,6 +35,10 @@ class ImageBatches(Dataset[Batch]):
     batch_size: int
     skip_corrupt: bool
 
+    def __post_init__(self) -> None:
+        size = 3 * self.batch_size * self.backbone.side**2
+        require_memory(size, f"a batch of {self.batch_size:,} images")
+
     def __len__(self) -> int:
         return math.ceil(len(self.rows) / self.batch_size)
 
@@ -50,8 +55,6 @@ class ImageBatches(Dataset[Batch]):
                 return batch._replace(error=str(unreadable(self.images, {row: str(error)})))
             except InputError as error:
                 return batch._replace(error=str(error))
-            except MemoryError:
-                return batch._replace(error=f"{self.images.name(row)} does not fit in memory")
             batch.pixels.numpy()[len(batch.keys)] = pixels
             batch.keys.append(key)
             batch.contents.append(content)

@@ -11,11 +11,14 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from ksse.data.memory import require_memory
 from ksse.errors import InputError
 
 MAX_PIXELS = 175_000_000
 MAX_SIDE = 65_535
 MAX_FILE_BYTES = 2 * 10**9
+_ROUTINE_PIXELS = 10_000_000
+_BYTES_PER_PIXEL = 16  # at the most, with the copies made to convert and hash an image
 
 # A large JPEG decodes at a half, a quarter or an eighth, while both sides keep this many pixels.
 # It is the same for every backbone, so that pixel digests, and with them the splits, are too.
@@ -45,6 +48,8 @@ def decode(file: BinaryIO, full_size: bool = False) -> Image.Image:
     with _opened(file) as image:
         if not full_size:
             image.draft(None, (DRAFT_SIDE, DRAFT_SIDE))
+        if (pixels := image.width * image.height) > _ROUTINE_PIXELS:
+            require_memory(pixels * _BYTES_PER_PIXEL, "decoding it")
         image.load()
         # Cameras write odd tags, which Pillow may fail to read, or to write back after turning.
         with suppress(SyntaxError, TypeError, ValueError, AttributeError, struct.error):

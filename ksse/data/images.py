@@ -19,6 +19,7 @@ from tqdm import tqdm
 from ksse.data import digests
 from ksse.data.cache import exclusively
 from ksse.data.decoding import UnreadableImageError, check_header, decode
+from ksse.data.memory import in_chunks
 from ksse.errors import InputError
 from ksse.storage import Format
 
@@ -125,11 +126,10 @@ class ImageFiles(Images):
             return len(rows)
 
         unknown = np.flatnonzero(keys == b"")
-        chunks = np.array_split(unknown, len(unknown) // 256 + 1)
         progress = tqdm(total=len(unknown), desc="Checking images", unit="image", delay=2)
         # Threads hide the latency of a cluster's file system.
         with progress, ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
-            for count in pool.map(read, chunks):
+            for count in pool.map(read, in_chunks(unknown)):
                 progress.update(count)
         return problems
 

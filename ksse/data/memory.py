@@ -1,4 +1,4 @@
-"""Refuse what cannot fit in memory, before the system kills the process for trying."""
+"""Stay within memory: refuse what cannot fit before the system kills the process for trying."""
 
 import os
 import resource
@@ -6,11 +6,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from ksse.errors import InputError
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _PROCESS = Path("/proc/self")
 _CONTROL_GROUPS = Path("/sys/fs/cgroup")
+
+
+def in_chunks(rows: np.ndarray) -> list[np.ndarray]:
+    """Pieces large enough to be worth a call, whose features still fit in a cache."""
+    return np.array_split(rows, len(rows) // 256 + 1)
 
 
 def require_memory(size: int, what: str) -> None:

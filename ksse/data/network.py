@@ -6,6 +6,8 @@ from typing import Any
 
 import timm
 import torch
+from huggingface_hub import constants as hub_settings
+from huggingface_hub import file_exists
 from timm.data import resolve_model_data_config
 from torch import nn
 
@@ -77,10 +79,16 @@ def _untrained(name: str, options: dict[str, Any]) -> Any:
 def _downloaded(name: str, options: dict[str, Any], published: dict[str, Any]) -> nn.Module:
     if not any(published.get(source) for source in ("hf_hub_id", "url", "file")):
         raise InputError(f"timm has no weights for {name}; give yours as backbone.weights_path")
+    hub = published.get("hf_hub_id")
     try:
+        if (
+            hub
+            and not Path(hub_settings.HF_HUB_CACHE, "models--" + hub.replace("/", "--")).exists()
+        ):
+            # With no network this fails at once, where the download would retry for minutes.
+            file_exists(hub, "model.safetensors")
         return timm.create_model(name, pretrained=True, **options)
     except Exception as error:  # The hub's client raises errors from several HTTP libraries.
-        hub = published.get("hf_hub_id")
         origin = f"model.safetensors from https://huggingface.co/{hub}" if hub else published["url"]
         raise InputError(
             f"could not get the weights of {name} ({type(error).__name__}); without a network, "

@@ -1,6 +1,7 @@
 """A source's samples in one numbering, with one class map, whether images or ready features."""
 
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from ksse.data.backbone import Backbone
 from ksse.data.compute import Compute
 from ksse.data.extract import extract
 from ksse.data.images import ImageChain
+from ksse.data.memory import in_chunks, require_memory
 from ksse.data.sources import SourceData, printable
 from ksse.errors import InputError
 from ksse.storage import atomic_path
@@ -136,17 +138,18 @@ def _ranks(features: torch.Tensor, contents: np.ndarray) -> np.ndarray:
 class _GivenFeatures:
     def __init__(self, parts: dict[str, torch.Tensor], starts: np.ndarray) -> None:
         double = any(part.dtype == torch.float64 for part in parts.values())
-        self.dtype = torch.float64 if double else torch.float32
+        self.dtype = np.float64 if double else np.float32
         self.parts, self.starts = parts, starts
 
     def features(self, rows: np.ndarray) -> torch.Tensor:
-        """`rows` ascend."""
-        pieces = [
-            part[rows[(rows >= start) & (rows < start + len(part))] - start].to(self.dtype)
-            for start, part in zip(self.starts, self.parts.values(), strict=False)
-        ]
-        pieces = [piece for piece in pieces if len(piece)]
-        return (pieces[0] if len(pieces) == 1 else torch.cat(pieces)).contiguous()
+        shape = len(rows), self.parts["train"].shape[1]
+        require_memory(math.prod(shape) * self.dtype().itemsize, f"{len(rows):,} rows of features")
+        # NumPy asks for huge pages, which makes the first write several times cheaper.
+        features = torch.from_numpy(np.empty(shape, self.dtype))
+        for start, part in zip(self.starts, self.parts.values(), strict=False):
+            for places in in_chunks(np.flatnonzero((rows >= start) & (rows < start + len(part)))):
+                features[places] = part[rows[places] - start].to(features.dtype)
+        return features
 
     def name(self, row: int) -> str:
         number = np.searchsorted(self.starts, row, side="right") - 1

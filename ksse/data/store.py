@@ -17,7 +17,7 @@ import torch
 
 from ksse.data import digests
 from ksse.data.backbone import Backbone
-from ksse.data.memory import require_memory
+from ksse.data.memory import in_chunks, require_memory
 from ksse.errors import InputError
 from ksse.storage import Format, atomic_path
 
@@ -82,6 +82,6 @@ class StoreIndex:
         features = np.empty((len(positions), self.channels), np.float32)
         for number in np.flatnonzero(np.diff(cuts)):
             shard = np.lib.format.open_memmap(self._shards[number], mode="r")
-            rows = order[cuts[number] : cuts[number + 1]]
-            features[rows] = shard[positions[rows] - self._starts[number]]
+            for rows in in_chunks(order[cuts[number] : cuts[number + 1]]):
+                features[rows] = shard[positions[rows] - self._starts[number]]
         return torch.from_numpy(features)

@@ -151,12 +151,22 @@ def restore_estimator(state: dict[str, Any], **settings: Any) -> FeatureClassifi
 def _as_labels(y: Any, count: int, name: str) -> np.ndarray:
     if y is None:
         raise InputError("this classifier requires y to be passed, but the target y is None")
+    if isinstance(y, torch.Tensor):
+        y = y.detach().cpu()
+    elif isinstance(y, np.ndarray) and y.dtype.kind == "T":  # scikit-learn lacks these strings
+        y = y.astype(object)
     with _input_errors():
-        labels = column_or_1d(y.detach().cpu() if isinstance(y, torch.Tensor) else y, warn=True)
+        labels = column_or_1d(y, warn=True)
         assert_all_finite(labels, input_name=name)
-        kind = type_of_target(labels, name, raise_unknown=True)
+        try:
+            kind = type_of_target(labels, name)
+        except TypeError:  # bytes, or strings mixed with something else
+            kind = "unknown"
     if kind not in ("binary", "multiclass"):
-        raise InputError(f"Unknown label type: {name} is {kind}, but must name classes")
+        raise InputError(
+            f"Unknown label type: {name} is {kind} ({labels.dtype}), but must be all integers or "
+            "all strings, with none missing"
+        )
     if len(labels) != count:
         raise InputError(f"{name} has {len(labels)} labels for {count} rows of features")
     return labels

@@ -237,7 +237,7 @@ class KSSEClassifier(FeatureClassifier):
         with self._timed("place"):
             self.scale_ = ChannelScale.identity(self.n_features_in_)
             if self.protocol != "paper":
-                self.scale_ = ChannelScale.of_rows(train.features, train.rows)
+                self.scale_ = ChannelScale.for_the_graph(train.features, train.rows)
             device = choose_device(self.device)
             chunks = self.scale_.chunks(train.features, train.rows[placement.rows], device)
             features = gather_columns(chunks, (size, self.n_features_in_), device)

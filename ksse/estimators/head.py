@@ -78,10 +78,10 @@ def fit_head(
     if penalty is None and validation is not None:
         held_rows, held_labels = encoded(encode, validation, device)
         _scale_in_place(held_rows, scale)
-        choice = _choose_penalty(problem, held_rows, held_labels)
+        choice = choose_penalty(problem, held_rows, held_labels)
     elif kept < len(train):
         part = LogisticProblem(rows[:kept], labels[:kept], classes, device)
-        choice = _choose_penalty(part, rows[kept:], labels[kept:])
+        choice = choose_penalty(part, rows[kept:], labels[kept:])
     parameters = problem.solve(choice.penalty, choice.parameters).cpu()
     return LinearHead(scale, parameters * choice.sharpness, choice.penalty, choice.sharpness)
 
@@ -100,7 +100,7 @@ class _Choice(NamedTuple):
     sharpness: float = 1.0
 
 
-def _choose_penalty(problem: LogisticProblem, rows: torch.Tensor, labels: torch.Tensor) -> _Choice:
+def choose_penalty(problem: LogisticProblem, rows: torch.Tensor, labels: torch.Tensor) -> _Choice:
     """The penalty that does best on held-out `rows`.
 
     Walks down a grid of half decades from about the number of channels, each fit starting from

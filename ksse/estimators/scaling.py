@@ -9,6 +9,8 @@ import torch
 
 from ksse.estimators.dense import row_chunks
 
+# At unit spread the affinity saturates on large values, which costs about half a point.
+_GRAPH_SPREAD = 1 / 3
 _LARGEST = 1e15  # keeps sums of squares finite in float32, however wild a query is
 
 
@@ -24,16 +26,23 @@ class ChannelScale:
         # Moments about one of the rows, so that a large offset cancels before it is squared.
         origin = features[0 if rows is None else rows[0]].double()
         count = 0
-        first, second, reach = (torch.zeros_like(origin) for _ in range(3))
+        first, second = torch.zeros_like(origin), torch.zeros_like(origin)
+        reach = torch.full_like(origin, torch.finfo(torch.float64).tiny)
         for chunk in row_chunks(features, rows):
             shifted = chunk.to(torch.float64, copy=True).contiguous().sub_(origin)
             count += len(chunk)
             first += shifted.sum(0)
-            reach = torch.maximum(reach, shifted.abs_().amax(0))
-            second += shifted.square_().sum(0)
-        std = (second / count - (first / count) ** 2).sqrt()
-        varies = (reach > 4 * eps * origin.abs()) & (std > 0)
+            # Squares are in units of the reach so far, so none overflows or vanishes.
+            earlier, reach = reach, torch.maximum(reach, shifted.abs_().amax(0))
+            second = second * (earlier / reach) ** 2 + shifted.div_(reach).square_().sum(0)
+        std = reach * (second / count - (first / count / reach) ** 2).sqrt()
+        varies = (reach > 4 * eps * origin.abs()) & (1 / std).isfinite()
         return cls((origin + first / count).cpu(), torch.where(varies, 1 / std, 0).cpu())
+
+    @classmethod
+    def for_the_graph(cls, features: torch.Tensor, rows: np.ndarray | None = None) -> Self:
+        standard = cls.of_rows(features, rows)
+        return cls(standard.centre, standard.factor * _GRAPH_SPREAD)
 
     @classmethod
     def identity(cls, channels: int) -> Self:

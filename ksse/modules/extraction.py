@@ -1,13 +1,7 @@
 """A frozen backbone as a Lightning module, and the loop that fills a feature store with it."""
 
-import logging
 import os
-import signal
-import threading
 import time
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
@@ -25,6 +19,7 @@ from ksse.data.digests import digest_array
 from ksse.data.fusion import fuse
 from ksse.data.store import FeatureStore
 from ksse.errors import InputError, KSSEError
+from ksse.modules.containment import contained_lightning
 
 # A shard ends at whichever comes first. The seconds are the most work that a kill can lose.
 SHARD_ROWS = 8192
@@ -59,6 +54,10 @@ class FeatureExtractor(LightningModule):
             pin_memory=self.device.type == "cuda",
             generator=torch.Generator(),  # The caller's random stream stays as it was.
         )
+
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, _: int) -> Batch:
+        """Lightning would search every byte of the digests for tensors, and starve a GPU."""
+        return batch._replace(pixels=batch.pixels.to(device, non_blocking=True))
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         inputs = ((pixels - self.mean) / self.std).permute(0, 3, 1, 2)  # channels last in memory
@@ -133,26 +132,6 @@ class ShardWriter(Callback):
         self.store.add(digest_array(chain(*keys)), digest_array(chain(*contents)), features.numpy())
 
 
-class _CallersSignals(Callback):
-    """Lightning ignores SIGTERM while it predicts, and turns Ctrl-C into a plain exit."""
-
-    interrupted = False
-
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self.on_sigterm = signal.getsignal(signal.SIGTERM)
-
-    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, self.on_sigterm)
-        if trainer.received_sigterm:
-            signal.raise_signal(signal.SIGTERM)
-
-    def on_exception(
-        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
-    ) -> None:
-        self.interrupted = isinstance(exception, KeyboardInterrupt)
-
-
 def fill_store(
     store: FeatureStore, network: nn.Module, batches: ImageBatches, compute: Compute
 ) -> None:
@@ -163,8 +142,7 @@ def fill_store(
     extractor = FeatureExtractor(network, batches, compute.decoders(len(batches) // processes))
     # Asked for "one GPU", Lightning would move every rank of a distributed run to the first.
     devices = [torch.cuda.current_device()] if compute.on_gpu and processes == 1 else processes
-    signals, on_sigint = _CallersSignals(), signal.getsignal(signal.SIGINT)
-    with _contained_lightning():
+    with contained_lightning() as signals:
         trainer = Trainer(
             accelerator="cuda" if compute.on_gpu else "cpu",
             devices=devices,
@@ -179,27 +157,3 @@ def fill_store(
         except (ProcessRaisedException, ProcessExitedException) as error:
             cause = str(error).strip().splitlines()[-1].removeprefix("ksse.errors.InputError: ")
             raise KSSEError(f"an extraction process failed: {cause}") from error
-        except SystemExit:
-            if signals.interrupted:
-                signal.signal(signal.SIGINT, on_sigint)
-                raise KeyboardInterrupt from None
-            raise
-        finally:
-            if trainer.strategy.launcher is not None:
-                trainer.strategy.launcher.kill(signal.SIGTERM)
-
-
-@contextmanager
-def _contained_lightning() -> Iterator[None]:
-    """Keep Lightning's advice off the terminal, and its port out of the next job's way."""
-    logger = logging.getLogger("lightning.pytorch")
-    level, had_port = logger.level, "MASTER_PORT" in os.environ
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module=r"lightning\.")
-            yield
-    finally:
-        logger.setLevel(level)
-        if not had_port:
-            os.environ.pop("MASTER_PORT", None)

@@ -7,6 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from ksse.analysis.landscape import DESCENT_RESOLUTION
+
 _MOST_LABELS = 6
 _LEAST_DISTANCE = 1e-12  # a logarithmic axis has no zero
 
@@ -73,7 +75,8 @@ def _radii(axes: Axes, found: dict[str, Any]) -> None:
     axes.hlines(0.25, -0.3, 0.6, color="0.5", linestyle="--", label="the paper's bounds")
     axes.hlines(1, 0.7, 1.6, color="0.5", linestyle="--")
     axes.set_xticks([0.15, 1.15], ["Dobrushin number", "harmful trapping sets"])
-    axes.set(title="Non-backtracking radii", ylabel="spectral radius", yscale="log")
+    axes.set(title="Non-backtracking radii", ylabel="spectral radius")
+    axes.set_ylim(0, 1.25 * axes.get_ylim()[1])
 
 
 def _free_energy(axes: Axes, found: dict[str, Any]) -> None:
@@ -83,8 +86,8 @@ def _free_energy(axes: Axes, found: dict[str, Any]) -> None:
             m = scales * minimum["magnetisation"]
             axes.plot(np.r_[-m[::-1], m], np.r_[gains[::-1], gains], ".-", color=f"C{index}")
     axes.set(
-        title=f"Bethe free energy at {found['beta_factor']:g} times the critical beta",
-        xlabel="rms magnetisation, along the ray through the minimum",
+        title=f"Bethe free energy at {found['beta_factor']:g} x the critical beta",
+        xlabel="rms magnetisation, on a ray to the minimum",
         ylabel="(F(m) - F(0)) / N",
     )
 
@@ -93,6 +96,7 @@ def _descents(axes: Axes, found: dict[str, Any]) -> None:
     ends = found["descents"]
     distances = np.maximum(ends["distance_quantiles"], _LEAST_DISTANCE)
     axes.step(distances, np.arange(1, len(distances) + 1) / len(distances), where="post")
+    axes.axvline(DESCENT_RESOLUTION, color="0.5", linestyle="--", label="nearer: one minimum")
     axes.set(
         title=f"Ends of {ends['starts']} descents: D2 = {ends['d2']:.2f}",
         xlabel="rms distance r",

@@ -114,10 +114,16 @@ def test_a_damaged_cache_mends_itself(root, load, cache, clean, victim):
 
 
 def test_features_that_cannot_fit_are_refused_and_stay_cached(root, load, cache, monkeypatch):
+    load(root)
     monkeypatch.setattr("ksse.data.memory._room", lambda: 1000)
     with pytest.raises(InputError, match="images' features would take"):
         load(root)
     assert len(stored_keys(cache)) == IMAGES
+
+
+def test_a_batch_that_cannot_fit_is_refused(root, load):
+    with pytest.raises(InputError, match="a batch of 1,000,000,000,000 images would take"):
+        load(root, compute=Compute(batch_size=10**12))
 
 
 def test_extraction_leaves_the_callers_random_stream_alone(root, load):

@@ -9,6 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 from ksse.estimators import dense, neighbours
 from ksse.estimators.baselines import LinearProbe, WeightedKNN
+from ksse.estimators.scaling import ChannelScale
 from tests.estimators.samples import blobs
 
 
@@ -99,3 +100,12 @@ def test_tiled_search_equals_brute_force(count, monkeypatch):
     expected = (queries.double() @ keys.double().T).sort(descending=True)
     np.testing.assert_array_equal(rows, expected.indices[:, :count])
     np.testing.assert_allclose(values, expected.values[:, :count], atol=1e-4)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1, 1e200])
+def test_scale_measured_in_chunks_is_the_mean_and_std(unit, monkeypatch):
+    monkeypatch.setattr(dense, "_VALUES_PER_CHUNK", 24 * 7)
+    X = blobs(25)[0].astype(np.float64) * np.geomspace(0.01, 100, 100)[:, None]
+    scale = ChannelScale.of_rows(torch.tensor(X * unit))
+    np.testing.assert_allclose(scale.centre / unit, X.mean(0), rtol=1e-9)
+    np.testing.assert_allclose(scale.factor * unit, 1 / X.std(0), rtol=1e-9)

@@ -163,10 +163,13 @@ def test_family_transform_and_affinity_reach_the_solver():
 
     affinity = ksse.GaussianAffinity(2.0)
     settings = {"graph": family, "graph_transform": transform, "affinity": affinity}
+    settings["backend"] = "torch"  # Numba would spend ten seconds compiling this affinity
     model = KSSEClassifier(random_state=5, **settings, **SMALL).fit(*TRAIN)
     assert seen["asked"] == (120, 20, 5)
     assert model.summary()["graph_transform"] == {"moves": 3}
-    expected = ksse.solve_channels(seen["features"], seen["graph"], affinity=affinity)
+    expected = ksse.solve_channels(
+        seen["features"], seen["graph"], backend="torch", affinity=affinity
+    )
     np.testing.assert_allclose(model.solution_.beta, expected.beta, rtol=1e-3)
 
 

@@ -14,13 +14,17 @@ from sklearn.preprocessing import Normalizer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import ksse
-from ksse import InputError, KSSEClassifier
+from ksse import InputError, KSSEClassifier, SelfConsistentClassifier
 from ksse.estimators.base import restore_estimator
 from ksse.estimators.baselines import LinearProbe, WeightedKNN
 from ksse.storage import Format
 from tests.estimators.samples import blobs
 
-ESTIMATORS = [KSSEClassifier(), KSSEClassifier("inductive"), LinearProbe(), WeightedKNN()]
+FIXED_BY_TRAINING = [
+    *(KSSEClassifier(), KSSEClassifier("inductive"), LinearProbe(), WeightedKNN()),
+    SelfConsistentClassifier("inductive"),
+]
+ESTIMATORS = [*FIXED_BY_TRAINING, SelfConsistentClassifier()]  # which learns channels from queries
 # Values that every dtype holds exactly.
 X, Y = blobs(20, channels=10, spread=2)
 X, QUERIES = (A.astype(np.float16).astype(np.float32) for A in (X, blobs(5, 4, 10, 1, 2)[0]))
@@ -82,7 +86,9 @@ def test_inputs_are_neither_changed_nor_kept(model, dtype):
     np.testing.assert_array_equal(model.predict_proba(QUERIES), expected)
 
 
-@pytest.mark.parametrize("names", [["ant", "bée", "cat", "犬"], [-5, 3, 40, 10**12]])
+@pytest.mark.parametrize(
+    "names", [["ant", "bée", "cat", "犬"], np.array(list("abcd"), "T"), [-5, 3, 40, 10**12]]
+)
 def test_labels_are_only_names(model, names):
     expected = np.array(names)[model.fit(X, Y).predict(QUERIES)]
     np.testing.assert_array_equal(model.fit(X, np.array(names)[Y]).predict(QUERIES), expected)
@@ -95,10 +101,16 @@ def test_a_class_with_one_row_is_learned(model):
     assert model.predict_proba(lone)[0, -1] > 10 * model.predict_proba(QUERIES)[:, -1].mean()
 
 
+def test_duplicate_rows_and_a_single_query(model):
+    model.fit(X.repeat(3, axis=0), Y.repeat(3))
+    assert [model.predict(query[None]).item() for query in X[::20]] == [0, 1, 2, 3]
+
+
 def test_one_row_in_every_class(model):
     assert model.fit(X[::20], Y[::20]).predict(X[::20]).tolist() == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize("model", FIXED_BY_TRAINING, ids=repr, indirect=True)
 def test_a_constant_channel_is_ignored_even_when_a_query_varies_in_it(model):
     model.fit(np.c_[X, np.full(len(X), 0.1), np.zeros(len(X))], Y)
     same = model.predict_proba(np.c_[QUERIES, np.full(20, 0.1), np.zeros(20)])
@@ -109,10 +121,12 @@ def test_a_constant_channel_is_ignored_even_when_a_query_varies_in_it(model):
 
 def test_only_constant_channels_give_finite_probabilities(model):
     probabilities = model.fit(np.ones((8, 3)), [0, 1] * 4).predict_proba(np.ones((1, 3)))
-    np.testing.assert_allclose(probabilities, 0.5, atol=1e-3)
+    # A neighbour graph must break the ties between identical rows somehow.
+    ties = isinstance(model, SelfConsistentClassifier)
+    np.testing.assert_allclose(probabilities, 0.5, atol=0.25 if ties else 1e-3)
 
 
-@pytest.mark.parametrize("change", [lambda A: A + 1e9, lambda A: A * 1e-60, lambda A: A * 1e60])
+@pytest.mark.parametrize("change", [lambda A: A + 1e9, lambda A: A * 1e-200, lambda A: A * 1e200])
 def test_float64_features_keep_their_digits(model, change):
     model.fit(change(X.astype(np.float64)), Y)
     assert model.score(change(QUERIES.astype(np.float64)), Y[::4]) > 0.8
@@ -138,6 +152,7 @@ def test_validation_may_hold_classes_that_training_lacks(model):
         ((X[:, 0], Y), "Expected 2D array"),
         ((X, Y * 0), "one class"),
         ((X, Y + 0.5), "Unknown label type"),
+        ((X, np.array(["a", "b", None, "c"])[Y]), "all strings, with none missing"),
         ((X, Y, QUERIES), "both X_val and y_val"),
         ((X, Y, QUERIES[:, 1:], Y[::4]), "9 features"),
         ((X, Y, QUERIES, Y[::4].astype(str)), "none of the classes"),
@@ -168,10 +183,11 @@ def test_stored_state_predicts_the_same_bits(model, tmp_path):
 def test_stored_state_keeps_a_custom_graph_and_affinity_and_asks_for_its_solver(tmp_path):
     graph = ksse.Graph.from_edges(ksse.qc_graph(90, 20).edges(), 90)
     affinity = ksse.Affinity("-tanh(d)", np.float64(2), clip=3)
-    model = KSSEClassifier(graph=graph, affinity=affinity, solver=ksse.solve_channels).fit(X, Y)
+    unstored = {"solver": ksse.solve_channels, "backend": "torch"}
+    model = KSSEClassifier(graph=graph, affinity=affinity, **unstored).fit(X, Y)
     with pytest.raises(InputError, match="its own solver"):
         stored_and_restored(model, tmp_path).predict(QUERIES)
-    twin = stored_and_restored(model, tmp_path, solver=ksse.solve_channels)
+    twin = stored_and_restored(model, tmp_path, **unstored)
     np.testing.assert_array_equal(twin.predict_proba(QUERIES), model.predict_proba(QUERIES))
 
 

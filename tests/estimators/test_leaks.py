@@ -3,7 +3,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from ksse import KSSEClassifier, QCGraph, solve_channels
+from ksse import KSSEClassifier, QCGraph, SelfConsistentClassifier, solve_channels
 from ksse.estimators.baselines import LinearProbe, WeightedKNN
 from ksse.estimators.layout import Placement
 from tests.estimators.leaks import InductiveContract, LeakContract
@@ -28,6 +28,20 @@ class TestInductive(InductiveContract):
     @staticmethod
     def make():
         return KSSEClassifier("inductive")
+
+
+class TestSelfConsistent(LeakContract):
+    @staticmethod
+    def make():
+        return SelfConsistentClassifier()
+
+
+class TestSelfConsistentInductive(InductiveContract):
+    tolerance = 1e-12
+
+    @staticmethod
+    def make():
+        return SelfConsistentClassifier("inductive")
 
 
 class TestProbe(InductiveContract):

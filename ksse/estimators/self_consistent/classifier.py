@@ -87,7 +87,7 @@ class SelfConsistentClassifier(FeatureClassifier):
     def fit(
         self, X: Any, y: Any, X_val: Any = None, y_val: Any = None, X_unlabelled: Any = None
     ) -> Self:
-        """The penalty and the trust are set on `X_val`, or else on a held-out part of the labels."""
+        """The penalty and the trust are set on `X_val`, or else on held-out labels."""
         self.check_settings()
         device = choose_device(self.device)
         train, validation = self._begin_fit(X, sortable_labels(y), X_val, y_val)
@@ -125,6 +125,8 @@ class SelfConsistentClassifier(FeatureClassifier):
         self.n_unlabelled_ = len(nodes.rows) - self.n_labelled_
         self.graph_: Nodes | GroundState = nodes
         if self.mode == "inductive":
+            # No later query can give meaning to a channel in which all nodes agree.
+            self.scale_.factor[nodes.rows.amax(0) == nodes.rows.amin(0)] = 0
             self.graph_ = settle(nodes.rows.to(device), nodes.labels, self._settings())
         return self._end_fit()
 

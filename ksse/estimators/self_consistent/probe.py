@@ -6,7 +6,7 @@ from typing import Self
 import torch
 
 from ksse.estimators.dense import inner_products
-from ksse.estimators.head import _choose_penalty as choose_penalty
+from ksse.estimators.head import choose_penalty
 from ksse.estimators.labelled import LabelledRows
 from ksse.estimators.logistic import LogisticProblem
 from ksse.estimators.scaling import ChannelScale

@@ -119,7 +119,7 @@ class Response:
     def __call__(
         self, field: torch.Tensor, tol: float, start: torch.Tensor | None = None
     ) -> torch.Tensor:
-        """m (N, classes) to a relative residual of `tol`: conjugate gradients, all classes as one."""
+        """m (N, classes) to a relative residual of `tol`: conjugate gradients, all at once."""
         target = field * self.scaling
         solution = target.clone() if start is None else start / self.scaling
         residual = target - self._apply(solution)

@@ -1,4 +1,4 @@
-"""How far to trust the loop over the linear probe, judged on labelled rows that neither has seen."""
+"""How far to trust the loop over the linear probe, judged on labels that neither has seen."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -32,7 +32,7 @@ class Trust:
     def measure(
         cls, loop: torch.Tensor, probe: torch.Tensor, labels: torch.Tensor, unlabelled_ratio: float
     ) -> Self:
-        """Posterior means, not maxima: a handful of rows barely moves them, and thousands decide."""
+        """Posterior means, not maxima: a few rows barely move them, and thousands decide."""
         probe_gain = _probe_gain(probe)
         loop, probe, gains = loop.float(), probe_gain * probe.float(), _LOG_GAINS.exp()
         evidence = -0.5 * (_LOG_GAINS / _LOG_GAIN_SPREAD).square().repeat(len(_SHARES), 1)

@@ -62,7 +62,8 @@ class OneGraph:
         room = max(shape.thawed, PAPER_SIZE - len(rows))
         queries = np.random.default_rng(0).permutation(len(sets.test))[:room]
         features = torch.cat([sets.train.features[rows], sets.test.features[queries]])
-        scaled = ChannelScale.of_rows(features[: len(rows)])(features).to(choose_device(device))
+        scale = ChannelScale.for_the_graph(features[: len(rows)])
+        scaled = scale(features).to(choose_device(device))
         labels = np.concatenate([train_labels[rows], sets.test.labels.numpy()[queries]])
         return OneGraph(scaled, labels, len(rows), seed, device)
 
