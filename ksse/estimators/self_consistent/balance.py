@@ -15,8 +15,8 @@ from ksse.estimators.self_consistent.discriminant import Discriminant
 
 # Skew is the squared coefficient of variation of the proportions: 1 if half the classes are absent.
 _SKEWS = torch.logspace(-2.5, 1, 15, dtype=torch.float64)
-_HEAD_SKEW = 0.08  # about what a head's own bias amounts to; a real skew beyond it is followed
-_STRONGEST_FOLLOWING = -0.5
+_HEAD_SKEW = 0.08  # about what a head's own bias amounts to; a real skew beyond it is left alone
+_CLEAR_SKEW = 0.3
 _ROWS_TO_COUNT = 3  # a class; the counts of fewer are mostly chance
 _SWEEPS = 6
 _LOG_FLOOR = -30.0
@@ -24,10 +24,9 @@ _LOG_FLOOR = -30.0
 
 @dataclass(frozen=True)
 class Balance:
-    """`pull` is 1 to enforce the `target` counts, 0 to ignore them, negative to follow a skew."""
-
-    pull: float
+    pull: float  # 1 enforces the `target` counts, and 0 ignores them
     target: torch.Tensor  # (K,)
+    skewed: float  # from 0 to 1: how clearly the unlabelled rows have other proportions
 
     @classmethod
     def infer(cls, points: torch.Tensor, labels: torch.Tensor, head: Discriminant) -> Self:
@@ -36,7 +35,7 @@ class Balance:
         unknown = len(points) - known
         shares = torch.bincount(labels, minlength=classes) / known
         if unknown == 0:
-            return cls(0.0, 0 * shares)
+            return cls(0.0, 0 * shares, 0.0)
         shift = head.whitening @ (points[known:].mean(0) - points[:known].mean(0))
         means = ((head.means - shares @ head.means) * shares[:, None].sqrt()).cpu().double()
         # Along each axis that parts the classes, the shift is Gaussian: noise, plus skew.
@@ -45,10 +44,9 @@ class Balance:
         squared_shift = (mixtures.T @ (means @ shift.cpu().double())).square() / between
         variance = 1 / known + (1 + between) / unknown + _SKEWS[:, None] * between / classes
         posterior = (-0.5 * (squared_shift / variance + variance.log()).sum(1)).softmax(0)
-        pull = float(posterior @ (1 - _SKEWS / _HEAD_SKEW).clamp(min=_STRONGEST_FOLLOWING))
-        if pull < 0:  # a skew is measured from the head's own prior, which is even
-            shares = torch.full_like(shares, 1 / classes)
-        return cls(pull * unknown / (unknown + _ROWS_TO_COUNT * classes), unknown * shares)
+        pull = float(posterior @ (1 - _SKEWS / _HEAD_SKEW).clamp(min=0))
+        pull *= unknown / (unknown + _ROWS_TO_COUNT * classes)
+        return cls(pull, unknown * shares, float(posterior @ (_SKEWS / (_SKEWS + _CLEAR_SKEW))))
 
     def __call__(self, scores: torch.Tensor, known: int) -> tuple[torch.Tensor, torch.Tensor]:
         """softmax(scores + bias), and the bias (K,) that the rows after `known` call for."""

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +12,6 @@ from ksse.arrays import whole_number
 from ksse.errors import InputError
 from ksse.estimators.base import FeatureClassifier
 from ksse.estimators.dense import choose_device, full_precision, gather
-from ksse.estimators.head import encoded
 from ksse.estimators.labelled import LabelledRows
 from ksse.estimators.placement import row_hashes, stratified_subset
 from ksse.estimators.scaling import ChannelScale
@@ -25,7 +23,7 @@ from ksse.estimators.self_consistent.nodes import (
     unlabelled_class,
     without_class,
 )
-from ksse.estimators.self_consistent.probe import Probe, cautious_scale
+from ksse.estimators.self_consistent.probe import Encoded, Probe, ProbeView
 from ksse.estimators.self_consistent.spins import OPERATORS
 from ksse.estimators.self_consistent.trust import Trust
 from ksse.solver.backends import resolve_backend
@@ -34,8 +32,7 @@ MODES = ("transductive", "inductive")
 _TRIAL_ROWS = 5_000  # held-out rows, and unlabelled ones, that the trust is measured with
 _INDUCTIVE_ROWS = 4_096
 
-# Some of the queries, their scores from the loop and the probe, and the graph's unlabelled rows.
-_Scores = tuple[np.ndarray, torch.Tensor, torch.Tensor, int]
+_Answers = tuple[np.ndarray, torch.Tensor]  # some of the queries, and their probabilities
 
 
 class SelfConsistentClassifier(FeatureClassifier):
@@ -102,7 +99,7 @@ class SelfConsistentClassifier(FeatureClassifier):
             unlabelled.append(self._features(X_unlabelled, "X_unlabelled"))
 
         # One unit for all channels: their relative sizes tell the graph which ones matter.
-        standard = cautious_scale(train)
+        standard = ChannelScale.of_rows(train.features, train.rows)
         unit = typical(standard.factor)
         self.scale_ = ChannelScale(standard.centre, torch.full_like(standard.factor, unit))
         nodes = Nodes.of_labelled(train, self.scale_, self.seed_, self.max_rows)
@@ -111,11 +108,16 @@ class SelfConsistentClassifier(FeatureClassifier):
 
         train, kept = (train, len(train)) if validation else train.with_held_out_last()
         held = validation or train[kept:]
-        encode = partial(encoded, lambda part: standard.chunks(part.features, part.rows, device))
-        probes = Probe.fit(
-            encode(train, device), kept, encode(held, device) if held else None, device
+        view = ProbeView.of_channels(standard.factor / unit, len(train))
+
+        def encode(part: LabelledRows) -> Encoded:
+            chunks = map(view, self.scale_.chunks(part.features, part.rows, device))
+            shape = len(part), self.n_features_in_ + 1
+            return gather(chunks, shape, device), torch.from_numpy(part.labels)
+
+        self.probe_, trial_probe = Probe.fit(
+            view, encode(train), kept, encode(held) if held else None, device
         )
-        self.probe_, trial_probe = (probe.with_factors(standard.factor / unit) for probe in probes)
         if held:
             self.trust_ = self._trial(train[:kept], held, nodes, trial_probe)
         else:
@@ -141,9 +143,8 @@ class SelfConsistentClassifier(FeatureClassifier):
         else:
             blocks = self._induce(self.graph_, queries, distinct)
         result = np.empty((len(distinct), len(self.classes_)))
-        for which, loop, probe, unlabelled in blocks:
-            share = self.trust_.share_with(unlabelled / self.n_labelled_)
-            result[which] = self.trust_.probabilities(loop, probe, share).cpu().numpy()
+        for which, probabilities in blocks:
+            result[which] = probabilities.cpu().numpy()
         return result[place]
 
     def summary(self) -> dict[str, Any]:
@@ -173,7 +174,7 @@ class SelfConsistentClassifier(FeatureClassifier):
 
     def _transduce(
         self, nodes: Nodes, queries: torch.Tensor, distinct: np.ndarray, hashes: np.ndarray
-    ) -> Iterator[_Scores]:
+    ) -> Iterator[_Answers]:
         """A query that is a node already is read off that node, and does not become its twin."""
         device, node = choose_device(self.device), nodes.find(hashes)
         answered, new = np.flatnonzero(node >= 0), np.flatnonzero(node < 0)
@@ -184,12 +185,14 @@ class SelfConsistentClassifier(FeatureClassifier):
             which, answered = np.concatenate([answered, block]), answered[:0]
             asked = torch.from_numpy(node[which]).to(device)
             logits = self.probe_.logits(rows)[asked]
-            scores = settle(rows, nodes.labels, self._settings()).scores()[asked]
-            yield which, scores, logits, self.n_unlabelled_ + len(block)
+            ground = settle(rows, nodes.labels, self._settings())
+            counts = self.n_labelled_, self.n_unlabelled_ + len(block)
+            blend = self.trust_.probabilities(ground.scores()[asked], logits, *counts)
+            yield which, self.trust_.following_skew(blend, logits, nodes.labels, ground.skewed)
 
     def _induce(
         self, ground: GroundState, queries: torch.Tensor, distinct: np.ndarray
-    ) -> Iterator[_Scores]:
+    ) -> Iterator[_Answers]:
         """In float64, so that rounding ties no row's result to the rows beside it."""
         device = choose_device(self.device)
         ground = replace(
@@ -202,12 +205,14 @@ class SelfConsistentClassifier(FeatureClassifier):
             chunks = self.scale_.chunks(queries, distinct[which], device)
             rows = gather(chunks, (len(which), queries.shape[1]), device).to(device, torch.float64)
             logits = self.probe_.logits(rows)
-            yield which, ground.extend(rows, self._settings()), logits, self.n_unlabelled_
+            scores = ground.extend(rows, self._settings())
+            counts = self.n_labelled_, self.n_unlabelled_
+            yield which, self.trust_.probabilities(scores, logits, *counts)
 
     def _fitted_state(self) -> dict[str, Any]:
         return {
             "scale": self.scale_.state(),
-            "probe": dict(vars(self.probe_)),
+            "probe": self.probe_.state(),
             "trust": asdict(self.trust_),
             "counts": [self.n_labelled_, self.n_unlabelled_],
             "nodes" if isinstance(self.graph_, Nodes) else "ground": self.graph_.state(),
@@ -215,7 +220,7 @@ class SelfConsistentClassifier(FeatureClassifier):
 
     def _restore(self, fitted: dict[str, Any]) -> None:
         self.scale_ = ChannelScale(**fitted["scale"])
-        self.probe_, self.trust_ = Probe(**fitted["probe"]), Trust(**fitted["trust"])
+        self.probe_, self.trust_ = Probe.from_state(fitted["probe"]), Trust(**fitted["trust"])
         self.n_labelled_, self.n_unlabelled_ = fitted["counts"]
         if "nodes" in fitted:
             self.graph_ = Nodes.from_state(fitted["nodes"])

@@ -49,7 +49,7 @@ class GroundState:
     magnetisation: torch.Tensor  # (N, K)
     bias: torch.Tensor  # (K,)
     beta: float
-    pull: float
+    skewed: float  # as in `Balance`
     rounds: int
 
     def scores(self) -> torch.Tensor:
@@ -118,8 +118,8 @@ def settle(rows: torch.Tensor, labels: torch.Tensor, settings: LoopSettings) -> 
     balance = Balance.infer(points, labels, _first_head(points, scores, truth))
     memberships, _ = balance(_FIRST_SHARPNESS * scores, known)
 
-    respond, magnetisation, rounds, moved = None, None, 0, 1.0
-    while rounds < _COOLING_ROUNDS or (moved > _SETTLED and rounds < _MAX_ROUNDS):
+    respond, magnetisation, rounds = None, None, 0
+    while True:
         head, members = refit(memberships)
         whitened = head.whiten(points)
         if respond is None:  # the couplings follow the classes too: neighbours by the head's metric
@@ -134,6 +134,8 @@ def settle(rows: torch.Tensor, labels: torch.Tensor, settings: LoopSettings) -> 
         moved = float(torch.dist(memberships[known:], previous[known:], 1))
         moved /= 2 * max(len(rows) - known, 1)
         rounds += 1
+        if rounds >= _COOLING_ROUNDS and (moved <= _SETTLED or rounds == _MAX_ROUNDS):
+            break
     return GroundState(
         tempering,
         axes,
@@ -144,7 +146,7 @@ def settle(rows: torch.Tensor, labels: torch.Tensor, settings: LoopSettings) -> 
         magnetisation,
         bias / _SHARPNESS,
         respond.beta,
-        balance.pull,
+        balance.skewed,
         rounds,
     )
 

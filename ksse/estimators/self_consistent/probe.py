@@ -1,40 +1,55 @@
 """The linear probe that the loop falls back to, with its scores on rows that it has not seen."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import asdict, dataclass
+from typing import Any, Self
 
 import torch
 
-from ksse.estimators.dense import inner_products
+from ksse.estimators.dense import inner_products, row_chunks
 from ksse.estimators.head import choose_penalty
-from ksse.estimators.labelled import LabelledRows
 from ksse.estimators.logistic import LogisticProblem
-from ksse.estimators.scaling import ChannelScale
-from ksse.estimators.self_consistent.geometry import typical
+from ksse.estimators.self_consistent.geometry import on_sphere, sphere_height, typical
 
 _UNTUNED_PENALTY = 100.0  # with one row a class, it changes little but the logits' scale
 _TOLERANCE = 1e-4
-_PRIOR_ROWS = 20
+_ROWS_TO_STANDARDISE = 200  # the variances of fewer are mostly chance
 
-Encoded = tuple[torch.Tensor, torch.Tensor]  # standardised rows, and their class numbers
+Encoded = tuple[torch.Tensor, torch.Tensor]  # rows in a `ProbeView`, and their class numbers
 
 
-def cautious_scale(train: LabelledRows) -> ChannelScale:
-    """Standardises, but a channel that is quiet on only a few rows is not blown up."""
-    standard = ChannelScale.of_rows(train.features, train.rows)
-    relative = standard.factor / typical(standard.factor)
-    damping = (1 + relative.square() * _PRIOR_ROWS / len(train)).rsqrt()
-    return ChannelScale(standard.centre, standard.factor * damping)
+@dataclass(frozen=True)
+class ProbeView:
+    """Rows of one length, standardised as far as their number allows.
+
+    With a few labels a class, plainly standardised rows score two or three points lower.
+    """
+
+    factor: torch.Tensor  # (D,)
+    height: float
+
+    @classmethod
+    def of_channels(cls, inverse_std: torch.Tensor, count: int) -> Self:
+        """`inverse_std` is from `count` rows. It is 1 in a typical channel, and 0 if constant."""
+        damping = (1 + (inverse_std * _ROWS_TO_STANDARDISE / count).square()).rsqrt()
+        damping = damping.where(inverse_std > 0, 0)
+        unit = typical(damping)
+        height = sphere_height(float((damping / unit).square().sum()), len(damping))
+        return cls(inverse_std * damping / unit, height)
+
+    def __call__(self, rows: torch.Tensor) -> torch.Tensor:
+        """Centred `rows` become (N, D + 1), with values of about unit size."""
+        return on_sphere(rows * self.factor.to(rows), self.height).mul_(rows.shape[1] ** 0.5)
 
 
 @dataclass(frozen=True)
 class Probe:
-    parameters: torch.Tensor  # (K, D + 1): each class's coefficients, then its intercept
+    view: ProbeView
+    parameters: torch.Tensor  # (K, D + 2): each class's coefficients, then its intercept
     penalty: float
 
     @classmethod
     def fit(
-        cls, train: Encoded, kept: int, held: Encoded | None, device: torch.device
+        cls, view: ProbeView, train: Encoded, kept: int, held: Encoded | None, device: torch.device
     ) -> tuple[Self, Self]:
         """The probe on all of `train`, and the one on its first `kept` rows.
 
@@ -50,18 +65,21 @@ class Probe:
             problem = whole if kept == len(rows) else part
             choice = choose_penalty(problem, span.coordinates(held[0]), held[1])
             penalty, trial = choice.penalty, choice.parameters
-        probe = cls(span.parameters(whole.solve(penalty, trial, _TOLERANCE)), penalty)
-        return probe, probe if trial is None else cls(span.parameters(trial), penalty)
-
-    def with_factors(self, factors: torch.Tensor) -> Self:
-        """The same probe, for rows that have not been multiplied by `factors` (D,)."""
-        parameters = self.parameters.clone()
-        parameters[:, :-1] *= factors
-        return type(self)(parameters, self.penalty)
+        probe = cls(view, span.parameters(whole.solve(penalty, trial, _TOLERANCE)), penalty)
+        return probe, probe if trial is None else cls(view, span.parameters(trial), penalty)
 
     def logits(self, rows: torch.Tensor) -> torch.Tensor:
         parameters = self.parameters.to(rows)
-        return inner_products(rows, parameters[:, :-1].contiguous()).add_(parameters[:, -1])
+        coefficients = parameters[:, :-1].contiguous()
+        products = [inner_products(self.view(chunk), coefficients) for chunk in row_chunks(rows)]
+        return torch.cat(products).add_(parameters[:, -1])
+
+    def state(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(**{**state, "view": ProbeView(**state["view"])})
 
 
 @dataclass(frozen=True)

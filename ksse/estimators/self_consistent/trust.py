@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import torch
+from torch.nn.functional import normalize
 
 from ksse.estimators.self_consistent.loop import MARGIN, margins
 
@@ -12,6 +13,9 @@ _LOG_GAINS = torch.linspace(-2, 2, 17)
 _LOG_GAIN_SPREAD = 0.5
 _BOOST = 0.5
 _SCORE_FLOOR = -20.0
+_OWN_ROW_MARGIN = 3.0  # about how many times surer a probe is of its own rows than of new ones
+_ROWS_TO_LEARN_FROM = 2  # unlabelled ones a class; with fewer, the loop is no match for the probe
+_FOLLOWING = 0.3  # a share of Bayes' rule, because the counts come from the probe's own guesses
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class Trust:
     @classmethod
     def untested(cls, probe: torch.Tensor) -> Self:
         """One label a class leaves nothing to hold out; `probe` scores those rows themselves."""
-        return cls(0.5, 1.0, _probe_gain(probe), 0.0)
+        return cls(0.5, 1.0, _OWN_ROW_MARGIN * _probe_gain(probe), 0.0)
 
     @classmethod
     def measure(
@@ -47,14 +51,26 @@ class Trust:
         share, log_gain = posterior.sum(1) @ _SHARES, posterior.sum(0) @ _LOG_GAINS
         return cls(float(share), float(log_gain.exp()), probe_gain, unlabelled_ratio)
 
-    def share_with(self, unlabelled_ratio: float) -> float:
-        """Only the loop learns from unlabelled rows, so its odds grow with their number."""
-        favour = self.share * ((1 + unlabelled_ratio) / (1 + self.unlabelled_ratio)) ** _BOOST
-        return favour / (favour + 1 - self.share)
+    def probabilities(
+        self, loop: torch.Tensor, probe: torch.Tensor, labelled: int, unlabelled: int
+    ) -> torch.Tensor:
+        """From both scores (Q, K), given the graph's numbers of nodes.
 
-    def probabilities(self, loop: torch.Tensor, probe: torch.Tensor, share: float) -> torch.Tensor:
-        blend = torch.lerp(self.probe_gain * probe, loop, share)
+        Only the loop learns from unlabelled rows, so its odds grow with their number.
+        """
+        favour = self.share * ((1 + unlabelled / labelled) / (1 + self.unlabelled_ratio)) ** _BOOST
+        favour *= (unlabelled / (unlabelled + _ROWS_TO_LEARN_FROM * loop.shape[1])) ** 2
+        blend = torch.lerp(self.probe_gain * probe, loop, favour / (favour + 1 - self.share))
         return (self.gain * blend).softmax(1, dtype=torch.float64)
+
+    def following_skew(
+        self, probabilities: torch.Tensor, probe: torch.Tensor, labels: torch.Tensor, skewed: float
+    ) -> torch.Tensor:
+        """Favour the classes that the probe finds more often here than the `labels` have them."""
+        found = (self.probe_gain * probe).softmax(1).sum(0)
+        expected = torch.bincount(labels).to(found) * len(probe) / len(labels)
+        prior = ((found + 1) / (expected + 1)) ** (_FOLLOWING * self.gain * skewed)
+        return normalize(probabilities * prior, p=1)
 
 
 def _probe_gain(probe: torch.Tensor) -> float:

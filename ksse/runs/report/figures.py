@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -98,7 +99,7 @@ def per_class(grid: Grid) -> Figure | None:
             rows = np.arange(len(names)) + row_offset(number, len(grid.methods))
             axes.plot(values, rows, linestyle="", **series(grid, method))
         else:
-            style = {"linestyle": "", "markersize": 2.5, "alpha": 0.6}
+            style: dict[str, Any] = {"linestyle": "", "markersize": 2.5, "alpha": 0.6}
             if method == grid.method:
                 style = {"marker": "", "zorder": 3, "linewidth": 2}
             axes.plot(values, **series(grid, method) | style)
