@@ -22,10 +22,17 @@ def ours(episode: Episode) -> np.ndarray:
 
 
 def poisson(episode: Episode, solver: str) -> np.ndarray:
-    """With ksse's neighbour search, which is several times faster than its own."""
+    """Helped by ksse's neighbour search."""
     found = exact_search(unit_rows.__wrapped__(episode, "centred"), NEIGHBOURS)
     graph = graphlearning.weightmatrix.knn(None, NEIGHBOURS, knn_data=found)
     return fit_on_graph(graphlearning.ssl.poisson(graph, solver=solver), episode)
+
+
+def stock_poisson(episode: Episode) -> np.ndarray:
+    """As its documentation runs it: its own approximate search, and its default solver."""
+    rows = np.concatenate([episode.features, episode.queries])
+    graph = graphlearning.weightmatrix.knn(rows, NEIGHBOURS, similarity="angular")
+    return fit_on_graph(graphlearning.ssl.poisson(graph), episode)
 
 
 def synthetic_episode(size: int) -> Episode:
@@ -39,12 +46,14 @@ def main() -> None:
     arguments = parser.parse_args()
     print(hardware())
     episodes = {f"{n} a class": test_episode(arguments.features, n, 0) for n in (1, 5)}
-    episodes["20,000 synthetic"] = synthetic_episode(20_000)
+    poisson(episodes["1 a class"], "conjugate_gradient")  # so that no timing includes an import
+    episodes["10,000 synthetic"] = synthetic_episode(10_000)
     for name, episode in episodes.items():
         own = timed(partial(ours, episode), 3)[0]
         solvers = "conjugate_gradient", "gradient_descent"
-        peer = min(timed(partial(poisson, episode, solver), 2)[0] for solver in solvers)
-        print(f"{name}: {own:.2f} s, Poisson {peer:.2f} s, ratio {peer / own:.1f}", flush=True)
+        helped = min(timed(partial(poisson, episode, solver))[0] for solver in solvers)
+        stock = timed(partial(stock_poisson, episode))[0]
+        print(f"{name}: {own:.2f} s; Poisson {stock:.2f} s, or {helped:.2f} s helped", flush=True)
     large = synthetic_episode(arguments.large)
     seconds, answers = timed(partial(ours, large))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
