@@ -75,7 +75,7 @@ def compare_augmentation(shape: tuple[int, ...]) -> None:
 
 
 def share_of_a_step(recipe: str, shape: tuple[int, ...]) -> None:
-    config = compose(recipe, [f"training.batch_size={BATCH}"])
+    config = compose("pretrain", ["-cn", recipe, f"training.batch_size={BATCH}"])
     augmentation = Augmentation(**config["augmentation"])
     encoder = Encoder(build(config["backbone"]), Projector(**config["projector"]), augmentation)
     pairs = noise_pairs(shape, augmentation)

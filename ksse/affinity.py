@@ -98,7 +98,7 @@ class Affinity:
 class PaperAffinity(Affinity):
     """The paper's 1 / (1 + d), less 1."""
 
-    def __init__(self, clip: float | None = None, width: float = 1.0) -> None:
+    def __init__(self, width: float = 1.0, clip: float | None = None) -> None:
         super().__init__("-d / (1 + d)", width, clip)
 
 

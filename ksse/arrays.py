@@ -55,3 +55,8 @@ def positive_number(value: Any, name: str) -> float:
     if not isinstance(value, numbers.Real) or not 0 < float(value) < float("inf"):
         raise InputError(f"{name} must be a positive number, not {value!r}")
     return float(value)
+
+
+def usable_gpus() -> int:
+    """torch also counts GPUs that it cannot use, as when the driver is too old."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0

@@ -12,7 +12,6 @@ from ksse.arrays import as_features, as_tensor
 from ksse.errors import InputError
 from ksse.graph import Graph
 from ksse.solver import Status, solve_channels
-from ksse.solver.backends import resolve_backend
 
 # Two node arrays of one shape -> that shape plus an axis of channels. A node has 0 with itself.
 PairWeights = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -67,8 +66,7 @@ class ChannelWeights:
         columns = np.arange(features.shape[1]) if channels is None else np.asarray(channels)
         values = features[:, columns].cpu()
         values = values.to(torch.promote_types(values.dtype, torch.float32))
-        backend = resolve_backend("auto")  # resolved here, or each small solve would announce it
-        found = solve_channels(values, graph, backend=backend, affinity=affinity, strict=False)
+        found = solve_channels(values, graph, backend="numba", affinity=affinity, strict=False)
         solved = np.array([status == Status.CONVERGED for status in found.status])
         if not solved.any():
             raise InputError(

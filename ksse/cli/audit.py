@@ -19,7 +19,7 @@ def execute(config: dict[str, Any], run: Run) -> None:
     # Imported here, so that --help and a mistyped key do not wait for torch.
     from ksse.arrays import whole_number
     from ksse.cli.run import load_dataset
-    from ksse.estimators.dense import choose_device
+    from ksse.estimators.dense import choose_backend, choose_device
     from ksse.runs.audit.claims import Evidence, findings
     from ksse.runs.audit.measurements import Trial
     from ksse.runs.audit.table import audit_table
@@ -30,14 +30,15 @@ def execute(config: dict[str, Any], run: Run) -> None:
     first = whole_number(config["seed"], "seed", minimum=0)
     seeds = range(first, first + whole_number(config["seeds"], "seeds", minimum=2))
     planned, fft, surgery = (build(config[name]) for name in ("grid", "fft", "surgery"))
-    device, backend = config["device"], resolve_backend(config["backend"])
+    device = config["device"]
+    backend = resolve_backend(choose_backend(config["backend"], device))
     choose_device(device)  # a mistyped setting should cost no extraction
 
     measured = []
     for seed in seeds:
         with run.timed("features"):
             sets = load_dataset(config | {"seed": seed})
-        run.check_data(sets.source_fingerprint)
+        run.check_data(sets.origin)
         grid = planned.fitted_to(len(sets.train.labels.unique()), len(sets.train))
         trial = Trial(sets, grid, fft, replace(surgery, seed=seed), seed, device, backend)
         measured.append(trial.measure(run))

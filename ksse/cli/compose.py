@@ -20,7 +20,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ksse.cli.arguments import absolute_paths, parse_arguments
-from ksse.cli.config_checks import explain
+from ksse.cli.config_checks import explain, refuse_unknown_keys
 from ksse.errors import InputError, KSSEError
 from ksse.resources import shipped_directory
 from ksse.runs.directory import read_config
@@ -86,7 +86,10 @@ def compose(command: str, argv: list[str]) -> dict[str, Any]:
         if arguments.cfg:
             show(composed, arguments)
             raise SystemExit(0)
-        return resolved(composed)
+        config = resolved(composed)
+    if name == command:  # a saved run's config also holds keys that only a run needs
+        refuse_unknown_keys(command, config)
+    return config
 
 
 def show(composed: DictConfig, arguments: argparse.Namespace) -> None:

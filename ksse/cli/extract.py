@@ -21,6 +21,8 @@ def main(argv: list[str]) -> int:
     cache = resolve_cache_dir(config["cache_dir"])
     compute, backbone = Compute(**config["extraction"]), build(config["backbone"])
     pool = pool_rows(build(config["data"]).read(cache), backbone, cache, compute)
+    if output:  # cut now, by the images: features would give each backbone another test split
+        pool = pool.with_test_split()
     for note in pool.notes + pool.overlaps(pool.rows):
         print(f"Note: {note}")
     counts = ", ".join(f"{len(rows):,} {part}" for part, rows in pool.rows.items())

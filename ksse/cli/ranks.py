@@ -57,9 +57,13 @@ def _broadcast(text: str) -> str:
     import torch
     from torch import distributed
 
-    if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))
-    backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+    from ksse.arrays import usable_gpus
+
+    if gpus := usable_gpus():
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")) % gpus)
+    # NCCL refuses two ranks on one GPU.
+    one_each = int(os.environ.get("LOCAL_WORLD_SIZE", "1")) <= gpus
+    backend = "cpu:gloo,cuda:nccl" if one_each else "gloo"
     distributed.init_process_group(backend, timeout=_PATIENCE)
 
     @atexit.register

@@ -7,7 +7,6 @@ from ksse.cli.compose import build
 from ksse.cli.jobs import run_job
 from ksse.cli.wiring import build_methods
 from ksse.data import Compute, FeatureSets, load_features
-from ksse.data.digests import fingerprint
 from ksse.errors import InputError
 from ksse.runs.directory import RunDirectory
 from ksse.runs.evaluation import evaluate
@@ -54,8 +53,7 @@ def _evaluate(config: dict[str, Any], run: Run, test_reason: str | None) -> None
     with run.timed("features"):
         saved = SPLIT.load(split)["validation_indices"] if split.exists() else None
         sets = load_dataset(config, saved)
-    weights = sets.backbone and sets.backbone["weights_digest"]
-    run.check_data(sets.fingerprint, source=fingerprint(sets.source_fingerprint, weights))
+    run.check_data(sets.fingerprint, source=sets.origin)
     if run.is_writer and not split.exists():
         SPLIT.save(split, {"validation_indices": sets.validation_indices})
     evaluate(run, sets, methods, test_reason)

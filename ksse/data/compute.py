@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from ksse.arrays import whole_number
+from ksse.arrays import usable_gpus, whole_number
 from ksse.errors import InputError
 
 
@@ -35,7 +35,7 @@ class Compute:
     def processes(self) -> int:
         if not self.on_gpu and self.accelerator != "cuda":
             return max(self.devices, 1)
-        if max(self.devices, 1) > (gpus := torch.cuda.device_count()):
+        if max(self.devices, 1) > (gpus := usable_gpus()):
             raise InputError(f"devices asks for {abs(self.devices)} GPU(s), but there are {gpus}")
         return gpus if self.devices == -1 else self.devices
 

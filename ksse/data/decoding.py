@@ -18,6 +18,7 @@ MAX_PIXELS = 175_000_000
 MAX_SIDE = 65_535
 MAX_FILE_BYTES = 2 * 10**9
 _ROUTINE_PIXELS = 10_000_000
+_ROUTINE_BYTES = 50_000_000
 _BYTES_PER_PIXEL = 16  # at the most, with the copies made to convert and hash an image
 
 # A large JPEG decodes at a half, a quarter or an eighth, while both sides keep this many pixels.
@@ -37,6 +38,18 @@ warnings.filterwarnings("ignore", "(Possibly c|C)orrupt EXIF data", module="PIL"
 
 class UnreadableImageError(InputError):
     """Says why an image cannot be read. Whoever knows the image's name adds it."""
+
+
+def read_image_file(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            if (size := os.fstat(file.fileno()).st_size) > MAX_FILE_BYTES:
+                raise UnreadableImageError(f"it is over the limit of {MAX_FILE_BYTES:,} bytes")
+            if size > _ROUTINE_BYTES:
+                require_memory(size, f"reading {path}")
+            return file.readall()
+    except OSError as error:
+        raise UnreadableImageError(error.strerror) from error
 
 
 def check_header(file: BinaryIO) -> None:
@@ -60,8 +73,6 @@ def decode(file: BinaryIO, full_size: bool = False) -> Image.Image:
 @contextmanager
 def _opened(file: BinaryIO) -> Iterator[Image.Image]:
     too_large = f"it is over the limit of {MAX_PIXELS:,} pixels, or of {MAX_SIDE:,} a side"
-    if file.seek(0, os.SEEK_END) > MAX_FILE_BYTES:
-        raise UnreadableImageError(f"it is over the limit of {MAX_FILE_BYTES:,} bytes")
     try:
         with Image.open(file, formats=_formats()) as image:
             if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:

@@ -1,9 +1,10 @@
 """128-bit digests, by which images and rows are known whatever their name or position."""
 
+import hashlib
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,16 +36,9 @@ def positions(wanted: np.ndarray, known: np.ndarray) -> np.ndarray:
     return np.where(known[nearest] == wanted, nearest, -1)
 
 
-def stream_digest(file: BinaryIO) -> bytes:
-    digest = xxhash.xxh3_128()
-    while block := file.read(1 << 18):
-        digest.update(block)
-    return digest.digest()
-
-
 def file_fingerprint(path: Path) -> str:
     with path.open("rb") as file:
-        return stream_digest(file).hex()
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def pixel_digest(image: Image.Image) -> bytes:
@@ -52,15 +46,6 @@ def pixel_digest(image: Image.Image) -> bytes:
     digest = xxhash.xxh3_128(b"%d %d " % image.size)
     digest.update(image.tobytes())
     return digest.digest()
-
-
-def row_digests(features: torch.Tensor) -> np.ndarray:
-    """Equal for equal values, whatever the dtype, and for zeros of either sign."""
-    return digest_array(
-        xxhash.xxh3_128_digest(row)
-        for chunk in features.split(1024)
-        for row in (chunk.float() + 0.0).contiguous().numpy()
-    )
 
 
 def fingerprint(*parts: Any) -> str:

@@ -192,7 +192,7 @@ def _texts(values: np.ndarray) -> np.ndarray:
 
 def _unlabelled_rows(labels: dict[str, np.ndarray]) -> np.ndarray:
     """scikit-learn's mark for "no label" is -1, unless it is plainly a class."""
-    marked = {split: y == -1 for split, y in labels.items()}
+    marked = {split: y.astype(str) == "-1" for split, y in labels.items()}
     in_train = marked.pop("train")
     is_class = any(rows.any() for rows in marked.values()) or (
         len(np.unique(labels["train"][~in_train])) < 2

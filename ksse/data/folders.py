@@ -36,6 +36,8 @@ class FileSource(ABC):
         splits = assign_roles(self.labelled(existing_path(self.path, "data.path"), notes), notes)
         extras = self.extra_folders()
         if "selection_path" in extras:
+            if "val" in splits:
+                notes.append("The data's val split was left out, for data.selection_path.")
             splits["val"] = class_folders(extras["selection_path"], notes)
         unlabelled = extras.get("unlabelled_path")
         return SourceData(
@@ -74,12 +76,13 @@ class Folder(FileSource):
         return {"train": class_folders(path, notes, extras)}
 
     def _splits(self, folders: dict[str, Path], notes: list[str]) -> dict[str, Samples]:
-        train = class_folders(folders.pop("train"), notes)
+        extras = tuple(self.extra_folders().values())
+        train = class_folders(folders.pop("train"), notes, extras)
         classes = sorted(set(train.labels.tolist()))
         splits = {"train": train}
         for split, folder in folders.items():
             if {class_name(inner.name) for inner in entries(folder)[0]} & set(classes):
-                splits[split] = class_folders(folder, notes)
+                splits[split] = class_folders(folder, notes, extras)
             elif not list_images(folder):
                 notes.append(f"{folder} holds no images and was left out.")
             elif split == "val":

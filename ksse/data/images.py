@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from ksse.data import digests
 from ksse.data.cache import exclusively
-from ksse.data.decoding import UnreadableImageError, check_header, decode
+from ksse.data.decoding import UnreadableImageError, check_header, decode, read_image_file
 from ksse.data.memory import in_chunks
 from ksse.errors import InputError
 from ksse.storage import Format
@@ -83,10 +83,7 @@ class ImageFiles(Images):
         return self.paths[row]
 
     def load(self, row: int, key: bytes | None = None, full_size: bool = False) -> Image.Image:
-        try:
-            content = Path(self.paths[row]).read_bytes()
-        except OSError as error:
-            raise UnreadableImageError(error.strerror) from error
+        content = read_image_file(self.paths[row])
         # NumPy drops a digest's trailing zero bytes.
         if key is not None and xxhash.xxh3_128_digest(content).rstrip(b"\0") != key:
             raise InputError(f"{self.paths[row]} changed while ksse was reading; run again")
@@ -115,14 +112,12 @@ class ImageFiles(Images):
         def read(rows: np.ndarray) -> int:
             for row in rows.tolist():
                 try:
-                    with open(self.paths[row], "rb") as file:  # noqa: PTH123
-                        check_header(file)
-                        file.seek(0)
-                        keys[row] = digests.stream_digest(file)
+                    # One read: each further system call would hand the GIL round the threads.
+                    content = read_image_file(self.paths[row])
+                    check_header(io.BytesIO(content))
+                    keys[row] = xxhash.xxh3_128_digest(content)
                 except UnreadableImageError as error:
                     problems[row] = str(error)
-                except OSError as error:
-                    problems[row] = str(error.strerror)
             return len(rows)
 
         unknown = np.flatnonzero(keys == b"")

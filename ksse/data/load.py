@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ksse.arrays import positive_number, whole_number
+from ksse.arrays import whole_number
 from ksse.data import digests
 from ksse.data.backbone import Backbone
 from ksse.data.cache import resolve_cache_dir
@@ -15,10 +15,8 @@ from ksse.data.compute import Compute
 from ksse.data.pool import Pool, pool_rows
 from ksse.data.sets import FeatureSets, Split
 from ksse.data.sources import Source
-from ksse.data.splits import hold_out, keep_labels
+from ksse.data.splits import check_validation, cut, keep_labels, with_validation
 from ksse.errors import InputError
-
-TEST_FRACTION = 0.2
 
 
 def load_features(
@@ -40,32 +38,24 @@ def load_features(
     rows again. With `labels_per_class`, the other training rows become unlabelled.
     """
     whole_number(seed, "seed", minimum=0)
-    whole_number(validation_limit, "validation.limit")
-    if positive_number(validation_fraction, "validation.fraction") >= 1:
-        raise InputError(f"validation.fraction must be below 1, not {validation_fraction}")
+    check_validation(validation_fraction, validation_limit)
     if labels_per_class is not None:
         whole_number(labels_per_class, "labels_per_class")
     cache = resolve_cache_dir(cache_dir)
     pool = pool_rows(source.read(cache), backbone or Backbone(), cache, compute or Compute())
+    pool = pool.with_test_split()
     rows, notes = dict(pool.rows), list(pool.notes)
 
-    if "test" not in rows:
-        # One test split for all seeds, or a sweep would choose on other seeds' test images.
-        _cut(rows, "test", _draw(pool, rows["train"], TEST_FRACTION, 0, "test"))
-        notes.append(
-            f"The data has no test split, so {len(rows['test'])} samples were held out as one, "
-            "the same for every seed."
-        )
     cut_indices = None
     if "val" not in rows:
         if validation_indices is None:
-            fraction = min(validation_fraction, validation_limit / len(rows["train"]))
-            held = _draw(pool, rows["train"], fraction, seed, "val")
+            share = validation_fraction, validation_limit
+            rows = with_validation(rows, pool.tickets, pool.labels, *share, seed)
         else:
             held = np.isin(rows["train"], validation_indices)
             if held.sum() != len(validation_indices):
                 raise InputError("the data has changed: the saved validation split does not fit it")
-        _cut(rows, "val", held)
+            rows = cut(rows, "val", held)
         cut_indices = rows["val"].tolist()
         notes += _imagenet_caveat(pool)
     notes += pool.overlaps(rows) + _unlearnable_classes(pool, rows)
@@ -89,19 +79,6 @@ def load_features(
         notes=notes,
         backbone=pool.backbone.description() if pool.backbone else None,
     )
-
-
-def _draw(pool: Pool, rows: np.ndarray, fraction: float, seed: int, split: str) -> np.ndarray:
-    return hold_out(pool.tickets[rows], pool.labels[rows], fraction, seed, split)
-
-
-def _cut(rows: dict[str, np.ndarray], split: str, held: np.ndarray) -> None:
-    if not held.any():
-        raise InputError(
-            f"no class has a distinct training sample to spare for a {split} split; "
-            "add samples, or supply that split"
-        )
-    rows[split], rows["train"] = rows["train"][held], rows["train"][~held]
 
 
 def _hide_labels(pool: Pool, rows: dict[str, np.ndarray], per_class: int, seed: int) -> str:

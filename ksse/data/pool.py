@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,9 @@ from ksse.data.extract import extract
 from ksse.data.images import ImageChain
 from ksse.data.memory import in_chunks, require_memory
 from ksse.data.sources import SourceData, printable
+from ksse.data.splits import with_test
 from ksse.errors import InputError
+from ksse.estimators.placement import row_hashes
 from ksse.storage import atomic_path
 
 logger = logging.getLogger(__name__)
@@ -42,6 +44,16 @@ class Pool:
         contents = digests.to_tensor(self.contents)
         return digests.fingerprint(self.class_names, sizes, torch.from_numpy(self.labels), contents)
 
+    def with_test_split(self) -> "Pool":
+        if "test" in self.rows:
+            return self
+        rows = with_test(self.rows, self.tickets, self.labels)
+        note = (
+            f"The data has no test split, so {len(rows['test'])} samples were held out as one, "
+            "the same for every seed."
+        )
+        return replace(self, rows=rows, notes=[*self.notes, note])
+
     def overlaps(self, rows: dict[str, np.ndarray]) -> list[str]:
         notes = []
         for split, other in [("test", "train"), ("test", "val"), ("val", "train")]:
@@ -58,12 +70,9 @@ class Pool:
         return notes
 
     def export(self, path: Path) -> None:
-        """Write the source's own splits as an .npz file that `FeatureFile` reads."""
+        """Write the splits as an .npz file that `FeatureFile` reads."""
         arrays: dict[str, Any] = {"class_names": np.array(self.class_names)}
         for part, rows in self.rows.items():
-            # Alone, a `val` would be read back as the test split.
-            if part == "val" and "test" not in self.rows:
-                raise InputError("a feature file cannot hold a selection set without a test split")
             arrays[f"{part}_features"] = self.features(rows).numpy()
             if part != "unlabelled":
                 arrays[f"{part}_labels"] = self.labels[rows]
@@ -84,7 +93,7 @@ def pool_rows(data: SourceData, backbone: Backbone, cache_dir: Path, compute: Co
 
     if isinstance(data.train.items, torch.Tensor):
         given = _GivenFeatures(items, starts)
-        contents = np.concatenate([digests.row_digests(part) for part in items.values()])
+        contents = np.concatenate([row_hashes(part, 0) for part in items.values()])
         tickets = _ranks(data.train.items, contents[rows["train"]])
         features, name, resolved = given.features, given.name, None
     else:
@@ -130,9 +139,11 @@ def _check_classes(names: dict[str, np.ndarray]) -> None:
 def _ranks(features: torch.Tensor, contents: np.ndarray) -> np.ndarray:
     """Each row's place along a fixed direction. Unlike a digest, it survives a change of scale."""
     direction = torch.arange(1, features.shape[1] + 1, dtype=torch.float64).square().sin()
-    heights = torch.cat([chunk.double() @ direction for chunk in features.split(256)]).numpy()
+    heights = torch.empty(len(features), dtype=torch.float64)
+    for chunk, out in zip(features.split(256), heights.split(256), strict=True):
+        torch.mv(chunk.double(), direction, out=out)
     _, first, group = np.unique(contents, return_index=True, return_inverse=True)
-    return heights[first].argsort(kind="stable").argsort()[group].astype(digests.DIGEST)
+    return heights.numpy()[first].argsort(kind="stable").argsort()[group].astype(digests.DIGEST)
 
 
 class _GivenFeatures:

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from ksse.data import digests
+
 
 @dataclass(frozen=True)
 class Split:
@@ -31,3 +33,9 @@ class FeatureSets:
     validation_indices: list[int] | None  # rows cut from the source's train; None if given
     notes: list[str]  # what a reader of the results must know
     backbone: dict[str, Any] | None  # plain types; None when the source gave features
+
+    @property
+    def origin(self) -> str:
+        """A fingerprint of the source and of what made its features, alike for every seed."""
+        made_by = self.backbone and [self.backbone[key] for key in ("weights_digest", "precision")]
+        return digests.fingerprint(self.source_fingerprint, made_by)

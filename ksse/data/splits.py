@@ -3,6 +3,43 @@
 import numpy as np
 import xxhash
 
+from ksse.arrays import positive_number, whole_number
+from ksse.errors import InputError
+
+_TEST_FRACTION = 0.2
+
+Rows = dict[str, np.ndarray]  # by split
+
+
+def check_validation(fraction: float, limit: int) -> None:
+    whole_number(limit, "validation.limit")
+    if positive_number(fraction, "validation.fraction") >= 1:
+        raise InputError(f"validation.fraction must be below 1, not {fraction}")
+
+
+def with_test(rows: Rows, contents: np.ndarray, labels: np.ndarray) -> Rows:
+    """One test split for all seeds and commands, or one would learn from another's test rows."""
+    train = rows["train"]
+    return cut(rows, "test", hold_out(contents[train], labels[train], _TEST_FRACTION, 0, "test"))
+
+
+def with_validation(
+    rows: Rows, contents: np.ndarray, labels: np.ndarray, fraction: float, limit: int, seed: int
+) -> Rows:
+    train = rows["train"]
+    share = min(fraction, limit / len(train))
+    return cut(rows, "val", hold_out(contents[train], labels[train], share, seed, "val"))
+
+
+def cut(rows: Rows, split: str, held: np.ndarray) -> Rows:
+    """Move the training rows that `held` marks to `split`."""
+    if not held.any():
+        raise InputError(
+            f"no class has a distinct training sample to spare for a {split} split; "
+            "add samples, or supply that split"
+        )
+    return {**rows, split: rows["train"][held], "train": rows["train"][~held]}
+
 
 def hold_out(
     contents: np.ndarray, labels: np.ndarray, fraction: float, seed: int, purpose: str

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
+from dataclasses import is_dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -18,7 +19,13 @@ from ksse.estimators import layout
 from ksse.estimators.adamw import AdamWRecipe
 from ksse.estimators.base import FeatureClassifier
 from ksse.estimators.blocks import BlockPrediction, BlockSolver
-from ksse.estimators.dense import choose_device, full_precision, gather, gather_columns
+from ksse.estimators.dense import (
+    choose_backend,
+    choose_device,
+    full_precision,
+    gather,
+    gather_columns,
+)
 from ksse.estimators.frozen import FrozenSolution, Neighbourhood, Solve
 from ksse.estimators.head import LinearHead, encoded, fit_head
 from ksse.estimators.labelled import LabelledRows
@@ -170,7 +177,10 @@ class KSSEClassifier(FeatureClassifier):
         if self.mode != "transductive":
             raise InputError("only a transductive classifier predicts in blocks")
         if self.problem_["solver"] and self.solver is None:
-            raise InputError("this classifier was fitted with its own solver; set `solver` again")
+            raise InputError(
+                "this head was fitted with its own solver, which is not stored: give "
+                "restore_estimator that `solver`, or use the method ksse_inductive"
+            )
         distinct, place = merge_rows(queries, self.seed_)
         solve = self._solve(resolve_backend(self._backend, self.tol))  # or each block would log it
         solver = BlockSolver(self.solution_, solve, self.reuse_beta, device)
@@ -316,9 +326,7 @@ class KSSEClassifier(FeatureClassifier):
 
     @property
     def _backend(self) -> str:
-        """With device="cpu", "auto" leaves the GPU alone."""
-        on_cpu = self.backend == "auto" and choose_device(self.device).type == "cpu"
-        return "numba" if on_cpu and resolve_backend("auto", self.tol) == "cuda" else self.backend
+        return choose_backend(self.backend, self.device, self.tol)
 
     @contextmanager
     def _timed(self, stage: str) -> Iterator[None]:
@@ -349,9 +357,12 @@ class KSSEClassifier(FeatureClassifier):
 
 
 def _identify(part: Any) -> str | None:
-    """A graph by its edges and a function by its name, alike in every process."""
+    """A graph by its edges and a function by its name and settings, alike in every process."""
     if isinstance(part, Graph):
         return fingerprint(part.edges().numpy())
     if isinstance(part, partial):
-        return _identify(part.func)
+        keywords = {name: _identify(value) for name, value in sorted(part.keywords.items())}
+        return str([_identify(part.func), *map(_identify, part.args), keywords])
+    if is_dataclass(part) or isinstance(part, str | int | float):
+        return repr(part)
     return None if part is None else getattr(part, "__qualname__", type(part).__qualname__)

@@ -8,7 +8,9 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+from ksse.arrays import usable_gpus
 from ksse.errors import InputError
+from ksse.solver.backends import FLOAT32_TOLERANCE, resolve_backend
 
 HOST_MEMORY_LIMIT = 2 << 30  # bytes; a larger matrix is kept in a temporary file
 _VALUES_PER_CHUNK = 1 << 19  # small enough that a chunk's float64 copy stays in cache
@@ -21,9 +23,17 @@ def choose_device(name: str | torch.device) -> torch.device:
         device = torch.device(name)
     except (RuntimeError, TypeError):
         raise InputError(f"device must be 'auto', 'cpu' or 'cuda[:N]', not {name!r}") from None
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+    if device.type == "cuda" and (device.index or 0) >= usable_gpus():
         raise InputError(f"device {name!r} is not available; use 'auto' or 'cpu'")
     return device
+
+
+def choose_backend(backend: str, device: str, tol: float = 1e-4) -> str:
+    """With device="cpu", "auto" leaves the GPU alone."""
+    on_cpu = backend == "auto" and choose_device(device).type == "cpu"
+    if on_cpu and resolve_backend("auto") == "cuda":
+        return "torch" if tol < FLOAT32_TOLERANCE else "numba"
+    return backend
 
 
 @contextmanager

@@ -73,6 +73,8 @@ class FeatureExtractor(LightningModule):
             features = self(batch.pixels)
         except torch.OutOfMemoryError:
             raise InputError("the GPU is out of memory; lower extraction.batch_size") from None
+        except torch.AcceleratorError:  # no fault of the input, and the process cannot go on
+            raise
         except (RuntimeError, AssertionError) as error:
             raise InputError(f"{backbone.name} fails at {backbone.size} pixels: {error}") from error
         if features.ndim != 2:

@@ -3,7 +3,6 @@
 import logging
 import math
 import random
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -16,6 +15,7 @@ from ksse.data import FeatureSets
 from ksse.data.digests import fingerprint
 from ksse.estimators.base import FeatureClassifier, restore_estimator
 from ksse.estimators.classifier import KSSEClassifier
+from ksse.estimators.frozen import count_statuses
 from ksse.runs.model import load_model
 from ksse.runs.predictions import likeliest
 from ksse.runs.run import STAGE, Run, Stored
@@ -183,7 +183,7 @@ def _solver_record(classifier: Any) -> Stored:
         "backend": solution.backend,
         "beta": _finite(solution.beta.tolist()),
         "residual": _finite(solution.residual.tolist()),
-        "status": dict(Counter(str(status) for status in solution.status)),
+        "status": count_statuses(solution.status),
         "curves": [
             {"channel": channel, "crossing": crossing, "beta": beta, "lambda_min": _finite(lowest)}
             for channel, crossing, beta, lowest in zip(*columns, strict=True)

@@ -73,6 +73,8 @@ def _commit(directory: Path) -> dict[str, Any] | None:
 def _hardware() -> dict[str, Any]:
     import torch
 
+    from ksse.arrays import usable_gpus
+
     return {
         "host": platform.node(),
         "platform": platform.platform(),
@@ -80,7 +82,7 @@ def _hardware() -> dict[str, Any]:
         "cores": os.cpu_count(),
         "threads": torch.get_num_threads(),
         "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
-        "gpus": [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())],
+        "gpus": [torch.cuda.get_device_name(i) for i in range(usable_gpus())],
         "ranks": int(os.environ.get("WORLD_SIZE", "1")),
         "cuda": torch.version.cuda,
     }

@@ -109,19 +109,25 @@ class FirstRows:
         return 0.7 / largest_sum.clamp_min(1).cpu().double().numpy()
 
     def lowest(self, beta: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        symbols = self._symbols(beta, rows)
-        spectrum = symbols.real if self.layout.blocks == 1 else torch.linalg.eigvalsh(symbols)
-        return 1 - spectrum.flatten(1).amax(dim=1).cpu().double().numpy()
+        spectrum = self._spectrum(self._symbols(beta, rows))
+        return 1 - spectrum.amax(dim=1).cpu().double().numpy()
 
     def lowest_modes(self, beta: np.ndarray, count: int) -> tuple[torch.Tensor, torch.Tensor]:
         """Frequencies (C, K), and profiles over the blocks (C, blocks, K)."""
         symbols, blocks = self._symbols(beta, np.arange(len(beta))), self.layout.blocks
-        spectrum = (symbols.real if blocks == 1 else torch.linalg.eigvalsh(symbols)).flatten(1)
+        spectrum = self._spectrum(symbols)
         best = spectrum.topk(min(count, spectrum.shape[1])).indices
         frequencies, ranks = best // blocks, best % blocks
         chosen = symbols.take_along_dim(frequencies[..., None, None], dim=1).to(torch.complex128)
-        profiles = torch.linalg.eigh(chosen)[1].take_along_dim(ranks[..., None, None], dim=3)
+        profiles = torch.linalg.eigh(chosen.cpu())[1].to(chosen.device)
+        profiles = profiles.take_along_dim(ranks[..., None, None], dim=3)
         return frequencies, profiles[..., 0].mT
+
+    def _spectrum(self, symbols: torch.Tensor) -> torch.Tensor:
+        if self.layout.blocks == 1:
+            return symbols.real.flatten(1)
+        # cuSOLVER fails on tens of thousands of matrices at once.
+        return torch.linalg.eigvalsh(symbols.cpu()).to(symbols.device).flatten(1)
 
     def _symbols(self, beta: np.ndarray, rows: np.ndarray) -> torch.Tensor:
         """M at each frequency up to p / 2, as Hermitian (C, frequencies, blocks, blocks)."""

@@ -62,5 +62,7 @@ def test_large_trees_rings_and_regular_graphs_have_their_closed_forms():
 @pytest.mark.parametrize("clip", [None, 1.0, 0.1])
 def test_no_clip_brings_the_dobrushin_number_under_one_at_the_crossing(clip):
     graph, features = qc_graph(200, 10), np.random.default_rng(0).standard_normal((200, 1))
-    weights = ChannelWeights.at_crossing(features, graph, PaperAffinity(clip)).on_edges(graph, 0)
+    weights = ChannelWeights.at_crossing(features, graph, PaperAffinity(clip=clip)).on_edges(
+        graph, 0
+    )
     assert dobrushin_number(graph, weights) >= non_backtracking_radius(graph, weights) > 0.999

@@ -283,7 +283,8 @@ def test_the_schedule_warms_up_and_follows_a_cosine():
 
 @pytest.mark.parametrize("path", sorted(shipped_directory("configs").glob("pretrain_*.yaml")))
 def test_recipes_set_only_known_keys(path):
-    recipe, default = compose(path.stem, ["data.path=here"]), compose("pretrain", [])
+    recipe = compose("pretrain", ["-cn", path.stem, "data.path=here"])
+    default = compose("pretrain", [])
     for section in default.keys() - {"data", "seed", "cache_dir", "checkpoint_path"}:
         assert recipe[section].keys() == default[section].keys()
     assert math.isfinite(Training(**recipe["training"]).rate(0, 100))

@@ -41,9 +41,19 @@ def test_extract_fills_the_cache_and_exports_what_a_run_reads(
     ksse(*command, "output_path=out.npz").refused("out.npz exists")
 
 
+def test_exported_features_keep_the_test_split_that_was_cut_from_the_images(
+    ksse, root, load, tmp_path
+):
+    unsplit = ["data=folder", f"data.path={root / 'train'}"]
+    ksse("extract", *unsplit, *TINY_OVERRIDES, "output_path=out.npz").succeeded()
+    exported = load(FeatureFile(tmp_path / "out.npz"))
+    assert rows_of(exported, "test") == rows_of(load(root / "train"), "test")
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
+        (["+output=x.npz"], "no key output"),
         (["data=folder"], "data.path is required"),
         (["data=folder", "data.path=nowhere"], "nowhere does not exist"),
         (["backbone.sise=32"], "backbone.size"),

@@ -139,8 +139,8 @@ def test_too_many_bytes_are_refused_unread(tmp_path):
     with (tmp_path / "sparse.png").open("wb+") as file:
         file.write(saved(GREY, "PNG").getvalue())
         file.truncate(decoding.MAX_FILE_BYTES + 1)
-        with pytest.raises(UnreadableImageError, match="bytes"):
-            check_header(file)
+    with pytest.raises(UnreadableImageError, match="bytes"):
+        decoding.read_image_file(str(tmp_path / "sparse.png"))
 
 
 @pytest.mark.parametrize("kind", ["PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF"])

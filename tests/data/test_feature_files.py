@@ -128,8 +128,10 @@ def test_awkward_rows_are_kept(arrays, read):
     assert not set(rows_of(sets, "train")) & set(rows_of(sets, "val"))
 
 
-def test_label_minus_one_means_unlabelled(arrays, read):
+@pytest.mark.parametrize("kind", [int, str])
+def test_label_minus_one_means_unlabelled(arrays, read, kind):
     arrays["train_labels"][[0, 15]] = -1
+    arrays = changed(arrays, "labels", lambda y: y.astype(kind))
     sets = read(arrays | {"unlabelled_features": np.ones((1, 5), np.float32)})
     assert sets.class_names == ["0", "1", "2"]
     assert np.array_equal(sets.unlabelled, [*arrays["train_features"][[0, 15]], np.ones(5)])

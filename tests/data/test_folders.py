@@ -137,6 +137,11 @@ def test_selection_and_unlabelled_folders_inside_the_root_are_no_classes(tmp_pat
     assert (len(sets.train), len(sets.val), len(sets.unlabelled)) == (15, 3, 6)
 
 
+def test_an_unlabelled_folder_inside_train_is_no_class(root, load):
+    extra = class_folders(root / "train/extra", count=2)
+    assert load(Folder(root, unlabelled_path=extra)).class_names == list(CLASSES)
+
+
 @pytest.mark.parametrize("damage", ["empty", "text", "half", "broken link"])
 def test_a_corrupt_image_is_named_or_skipped_by_choice(root, load, clean, damage):
     bad, content = root / "train/dog/00 bad.png", (root / "train/cat/00.png").read_bytes()

@@ -1,4 +1,5 @@
 import dataclasses
+from functools import partial
 
 import numpy as np
 import pytest
@@ -46,7 +47,8 @@ def test_a_block_is_the_exact_solution_with_queries_on_the_thawed_nodes():
     (fitted, _), (block, _) = solver.calls
     X = TRAIN[0].astype(np.float64)
     nodes = [
-        np.abs(block.numpy() - row).sum(1).argmin() for row in (queries - X.mean(0)) / X.std(0)
+        np.abs(block.numpy() - row).sum(1).argmin()
+        for row in (queries - X.mean(0)) / (3 * X.std(0))
     ]
     changed = (block != fitted).any(1).numpy()
     assert set(np.flatnonzero(changed)) == set(nodes) <= set(model.solution_.thawed.tolist())
@@ -59,7 +61,7 @@ def test_inductive_embedding_is_the_querys_row_of_the_bethe_hessian():
     model = KSSEClassifier("inductive", **SMALL).fit(*TRAIN)
     near, X = model.neighbourhood_, TRAIN[0].astype(np.float64)
     assert len(near.features) == 2 * SMALL["column_weight"]
-    distance = np.abs(((QUERIES - X.mean(0)) / X.std(0))[:, None] - near.features.numpy())
+    distance = np.abs(((QUERIES - X.mean(0)) / (3 * X.std(0)))[:, None] - near.features.numpy())
     coupling = (truth.paper_similarity(distance) - near.mean.numpy()) / near.std.numpy()
     t = near.beta.numpy() * coupling
     y = (np.sinh(2 * t) / 2 * near.embedding.numpy()).sum(1) / (1 + (np.sinh(t) ** 2).sum(1))
@@ -115,6 +117,9 @@ def test_modes_share_one_solve_without_changing_the_result():
         clone(second).set_params(affinity=ksse.GaussianAffinity()).fit(*TRAIN, share=first)
     with pytest.raises(InputError, match="same settings"):
         second.set_params(graph=ksse.qc_graph(120, 20, seed=4)).fit(*TRAIN, share=first)
+    first.set_params(graph=partial(ksse.qc_graph, blocks=1)).fit(*TRAIN)
+    with pytest.raises(InputError, match="same settings"):
+        second.set_params(graph=partial(ksse.qc_graph, blocks=2)).fit(*TRAIN, share=first)
 
 
 def test_default_protocol_learns_from_rows_that_are_not_on_the_graph():
@@ -173,12 +178,12 @@ def test_family_transform_and_affinity_reach_the_solver():
     np.testing.assert_allclose(model.solution_.beta, expected.beta, rtol=1e-3)
 
 
-def test_default_protocol_solves_standardised_channels():
+def test_default_protocol_scales_channels_to_a_third_of_unit_spread():
     X, y = blobs(100, channels=3)
     solution = KSSEClassifier().fit(X * [1000, 1, 0.001], y).solution_
     frozen = np.delete(solution.features.numpy(), solution.thawed, axis=0)
     np.testing.assert_allclose(
-        np.sort(frozen, 0), np.sort((X - X.mean(0)) / X.std(0), 0), atol=1e-5
+        np.sort(frozen, 0), np.sort((X - X.mean(0)) / (3 * X.std(0)), 0), atol=1e-5
     )
 
 

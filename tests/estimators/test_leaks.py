@@ -75,7 +75,7 @@ class PlacedInRowOrder(KSSEClassifier):
 def test_noise_scores_chance_on_a_graph_that_would_carry_a_leak():
     short_shifts = QCGraph(1000, 1, torch.tensor([(0, 0, shift) for shift in range(1, 13)]))
     settings = {"graph": short_shifts, "solver": partial(solve_channels, strict=False)}
-    train, test = noise(80), noise(20, seed=1)
+    train, test = noise(80, channels=256), noise(20, channels=256, seed=1)
     assert PlacedInRowOrder(**settings).fit(*train).score(*test) > 0.35
     # Chance is 0.1, with a standard error of 0.021.
     assert KSSEClassifier(**settings).fit(*train).score(*test) < 0.17

@@ -76,7 +76,8 @@ def run_fresh(arguments, cwd, env=None, runner=(), **options):
 
 
 def _environment(extra):
-    return os.environ | {"PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "1"} | (extra or {})
+    usual = {"PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": ""}
+    return os.environ | usual | (extra or {})
 
 
 def _main(arguments, cwd, environment, output, fault):

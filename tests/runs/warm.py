@@ -1,6 +1,7 @@
 """Imported once by the process that commands are forked from, to pay their start-up there."""
 
 import importlib
+import os
 
 import numpy as np
 import torch
@@ -8,7 +9,8 @@ import torch
 import ksse
 from ksse.cli.compose import compose
 
-torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # CUDA does not survive a fork
+torch.set_num_threads(1)  # nor do OpenMP's threads
 for module in ("cli.run", "cli.launch", "runs.wandb_logger", "data.network", "modules.extraction"):
     importlib.import_module(f"ksse.{module}")
 compose("run", [])

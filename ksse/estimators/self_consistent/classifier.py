@@ -11,7 +11,7 @@ import torch
 from ksse.arrays import whole_number
 from ksse.errors import InputError
 from ksse.estimators.base import FeatureClassifier
-from ksse.estimators.dense import choose_device, full_precision, gather
+from ksse.estimators.dense import choose_backend, choose_device, full_precision, gather
 from ksse.estimators.labelled import LabelledRows
 from ksse.estimators.placement import row_hashes, stratified_subset
 from ksse.estimators.scaling import ChannelScale
@@ -156,8 +156,9 @@ class SelfConsistentClassifier(FeatureClassifier):
         }
 
     def _settings(self) -> LoopSettings:
+        backend = choose_backend(self.backend, self.device)
         return LoopSettings(
-            len(self.classes_), self.n_neighbours, self.n_components, self.operator, self.backend
+            len(self.classes_), self.n_neighbours, self.n_components, self.operator, backend
         )
 
     def _trial(self, train: LabelledRows, held: LabelledRows, nodes: Nodes, probe: Probe) -> Trust:

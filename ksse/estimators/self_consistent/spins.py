@@ -9,6 +9,7 @@ import torch
 from scipy import sparse
 from torch.nn.functional import embedding_bag
 
+from ksse.errors import ConvergenceError
 from ksse.estimators.neighbours import nearest_neighbours
 from ksse.estimators.self_consistent.geometry import TINY
 from ksse.solver import critical_point
@@ -20,7 +21,7 @@ _ONE_SIDED_SHARE = 0.2  # an edge that only one end chose mostly leads to a hub 
 # that is nearly a forest may never, and is then held at this.
 _LARGEST_BETA = 2.0
 _CRITICAL_TOLERANCE = 5e-3
-_MAX_STEPS = 200
+_MAX_STEPS = 1_000
 
 
 def shortlist(points: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -127,14 +128,14 @@ class Response:
         goal = tol**2 * _dot(target, target)
         for _ in range(_MAX_STEPS):
             if error <= goal:
-                break
+                return solution.mul_(self.scaling)
             image = self._apply(direction)
             step = error / max(_dot(direction, image), TINY)
             solution.add_(direction, alpha=step)
             residual.sub_(image, alpha=step)
             previous, error = error, _dot(residual, residual)
             torch.add(residual, direction, alpha=error / previous, out=direction)
-        return solution.mul_(self.scaling)
+        raise ConvergenceError(f"the graph's response did not converge in {_MAX_STEPS} steps")
 
     def _apply(self, vectors: torch.Tensor) -> torch.Tensor:
         # A sparse product by another name: unlike torch.sparse's, it repeats its bits on a GPU.

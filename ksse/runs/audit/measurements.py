@@ -127,7 +127,7 @@ class Trial:
         graph, features = classifier.graph_, classifier.node_features_
         channels = varying_channels(features, self.seed)[:_SAMPLED_CHANNELS]
         weights = ChannelWeights.at_crossing(features, graph, channels=channels)
-        clipped = ChannelWeights.at_crossing(features, graph, PaperAffinity(CLIP), channels)
+        clipped = ChannelWeights.at_crossing(features, graph, PaperAffinity(clip=CLIP), channels)
         terms = loop_error_by_length(graph, weights, LONGEST_CYCLE, seed=self.seed)
         beta = classifier.solution_.beta[classifier.solution_.converged]
 

@@ -8,15 +8,14 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from ksse.arrays import positive_number, whole_number
 from ksse.data import digests
 from ksse.data.cache import resolve_cache_dir
 from ksse.data.decoding import UnreadableImageError
 from ksse.data.images import ImageArray, ImageChain, Images, unreadable
-from ksse.data.load import TEST_FRACTION
+from ksse.data.memory import in_chunks
 from ksse.data.pool import report_skipped
 from ksse.data.sources import Source
-from ksse.data.splits import hold_out, keep_labels
+from ksse.data.splits import check_validation, keep_labels, with_test, with_validation
 from ksse.errors import InputError
 from ksse.runs.run import Run
 
@@ -52,9 +51,7 @@ def read_corpus(
     source: Source, run: Run, cache_dir: str | None, seed: int, fraction: float, limit: int
 ) -> Corpus:
     """Validation takes `fraction` of train, up to `limit` images, unless the source has its own."""
-    whole_number(limit, "validation.limit")
-    if positive_number(fraction, "validation.fraction") >= 1:
-        raise InputError(f"validation.fraction must be below 1, not {fraction}")
+    check_validation(fraction, limit)
     cache = resolve_cache_dir(cache_dir)
     data = source.read(cache)
     splits = {"train": data.train, "val": data.val, "test": data.test}
@@ -83,15 +80,10 @@ def read_corpus(
         for split, start, stop in zip(parts, images.starts, images.starts[1:], strict=False)
     }
 
-    def cut(split: str, share: float, seed: int) -> None:
-        train = rows["train"]
-        held = hold_out(contents[train], labels[train], share, seed, split)
-        rows[split], rows["train"] = train[held], train[~held]
-
     if len(rows["train"]) and "test" not in rows and len(classes) > 1:
-        cut("test", TEST_FRACTION, 0)  # the very images that a later run will be tested on
+        rows = with_test(rows, contents, labels)  # the images that a later run is tested on
     if len(rows["train"]) and "val" not in rows:
-        cut("val", min(fraction, limit / len(rows["train"])), seed)
+        rows = with_validation(rows, contents, labels, fraction, limit, seed)
     if len(rows["train"]) < 2 or not len(rows["val"]):
         raise InputError("too few images: pretraining needs two to learn from and one to hold out")
 
@@ -124,7 +116,7 @@ def _survey(images: Images, skip_corrupt: bool) -> dict[str, Any]:
                 shapes.add((image.height, image.width))
         return len(rows)
 
-    chunks = np.array_split(np.arange(len(images)), len(images) // 256 + 1)
+    chunks = in_chunks(np.arange(len(images)))
     progress = tqdm(total=len(images), desc="Decoding images", unit="image", delay=2)
     with progress, ThreadPoolExecutor(torch.get_num_threads()) as pool:
         for count in pool.map(inspect, chunks):
