@@ -36,7 +36,9 @@ def stock_poisson(episode: Episode) -> np.ndarray:
 
 
 def synthetic_episode(size: int) -> Episode:
-    return Episode(*synthetic_classes(500, 100, 1792, 0), *synthetic_classes(size, 100, 1792, 1))
+    known, labels = synthetic_classes(500, 100, 1792, seed=0)
+    queries, truth = synthetic_classes(size, 100, 1792, seed=1)
+    return Episode(known.astype(np.float32), labels, queries.astype(np.float32), truth)
 
 
 def main() -> None:
