@@ -115,6 +115,8 @@ def spectral_test(graph: QCGraph, columns: Any, weights: Any, offsets: Any = (0,
     ones = cyclic_part(graph, columns)
     moved = shifted(ones, np.asarray(offsets)[:, None, None], graph.circulant_size)
     values = pair_weights(graph, weights)(moved[..., 0], moved[..., 1]).swapaxes(1, 2)
+    if not len(ones):
+        return SpectralTest(np.zeros(values.shape[:2]), np.zeros(values.shape[:2], dtype=bool))
     nodes, edges = np.unique(ones + np.array([0, graph.size]), return_inverse=True)
 
     # A signed incidence matrix gains one in rank for each connected part that is frustrated.
