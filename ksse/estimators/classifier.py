@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -363,6 +363,10 @@ def _identify(part: Any) -> str | None:
     if isinstance(part, partial):
         keywords = {name: _identify(value) for name, value in sorted(part.keywords.items())}
         return str([_identify(part.func), *map(_identify, part.args), keywords])
-    if is_dataclass(part) or isinstance(part, str | int | float):
+    if is_dataclass(part) and not isinstance(part, type):  # its repr may hold an address
+        return _identify(
+            partial(type(part), **{f.name: getattr(part, f.name) for f in fields(part)})
+        )
+    if isinstance(part, str | int | float):
         return repr(part)
     return None if part is None else getattr(part, "__qualname__", type(part).__qualname__)

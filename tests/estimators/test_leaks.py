@@ -7,7 +7,7 @@ from ksse import KSSEClassifier, QCGraph, SelfConsistentClassifier, solve_channe
 from ksse.estimators.baselines import LinearProbe, WeightedKNN
 from ksse.estimators.layout import Placement
 from tests.estimators.leaks import InductiveContract, LeakContract
-from tests.estimators.samples import noise
+from tests.estimators.samples import blobs, noise
 
 
 class TestTransductive(LeakContract):
@@ -42,6 +42,22 @@ class TestSelfConsistentInductive(InductiveContract):
     @staticmethod
     def make():
         return SelfConsistentClassifier("inductive")
+
+
+class WithUnlabelledRows(SelfConsistentClassifier):
+    """Without any, an inductive answer is the probe's alone, and the loop would go untested."""
+
+    def fit(self, X, y, X_val=None, y_val=None):
+        unlabelled = blobs(50, channels=X.shape[1], seed=3)[0] * np.abs(X).max() / 4
+        return super().fit(X, y, X_val, y_val, unlabelled)
+
+
+class TestSelfConsistentInductiveLoop(InductiveContract):
+    tolerance = 1e-12
+
+    @staticmethod
+    def make():
+        return WithUnlabelledRows("inductive")
 
 
 class TestProbe(InductiveContract):
