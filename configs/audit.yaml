@@ -9,7 +9,7 @@ seeds: 5 # how many, counted from `seed`
 
 # On ImageNet these are the paper's sizes of 20,000, 30,000 and 45,000 nodes.
 grid:
-  _target_: ksse.runs.audit.design.Grid
+  _target_: ksse.AuditGrid
   column_weight: [28, 34, 48]
   nodes_per_class: [20, 30, 45]
   thawed_per_class: [5, 10, 15]
@@ -18,7 +18,7 @@ fft:
   _target_: ksse.solver.fft.FFTSolver
   k_mode: 5
 surgery:
-  _target_: ksse.analysis.surgery.Surgery
+  _target_: ksse.analysis.Surgery
   proposals: 2000
   longest_cycle: 4
   channels: 8

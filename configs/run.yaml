@@ -39,7 +39,7 @@ methods:
     n_components: 256
     operator: bethe_hessian
   linear_probe:
-    _target_: ksse.estimators.baselines.LinearProbe
+    _target_: ksse.LinearProbe
   knn:
-    _target_: ksse.estimators.baselines.WeightedKNN
+    _target_: ksse.WeightedKNN
 unsaved_methods: [knn] # left out of model.pt; k-NN would hold every training row

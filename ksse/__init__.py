@@ -18,6 +18,9 @@ _PUBLIC_NAMES = {
     "ksse.estimators.classifier": ["KSSEClassifier"],
     "ksse.estimators.self_consistent": ["SelfConsistentClassifier"],
     "ksse.graph": ["Graph", "QCGraph", "qc_graph", "read_qc", "write_qc"],
+    "ksse.runs.audit.design": ["AuditGrid"],
+    "ksse.runs.loggers": ["Logger"],
+    "ksse.runs.wandb_logger": ["WandbLogger"],
     "ksse.runs.model": ["load_model"],
     "ksse.solver": ["ChannelSolution", "Status", "critical_point", "solve_channels"],
 }

@@ -4,9 +4,9 @@ import json
 import os
 import pickle
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -37,10 +37,14 @@ class Format:
     """A kind of stored file: a mapping stamped with its `format` name and `version`.
 
     A `.json` path holds plain types. Any other holds tensors too, as a weights-only torch file.
+    `migrations[v]` turns the content of version v into that of version v + 1, as it is read.
     """
 
     name: str
     version: int
+    migrations: Mapping[int, Callable[[dict[str, Any]], dict[str, Any]]] = field(
+        default_factory=dict
+    )
 
     def save(self, path: Path, content: Mapping[str, Any]) -> None:
         stamped = {"format": self.name, "version": self.version, **content}
@@ -61,7 +65,10 @@ class Format:
             raise InputError(f"{path} is not a readable {self.name} file") from error
         if not isinstance(content, dict) or content.pop("format", None) != self.name:
             raise InputError(f"{path} is not a {self.name} file")
-        if (version := content.pop("version", None)) != self.version:
+        version = content.pop("version", None)
+        while isinstance(version, int) and version in self.migrations:
+            content, version = self.migrations[version](content), version + 1
+        if version != self.version:
             raise InputError(
                 f"{path} has {self.name} format version {version}, but this release reads "
                 f"version {self.version}; upgrade ksse"

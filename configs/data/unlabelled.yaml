@@ -1,4 +1,4 @@
 # A folder of images without labels, for `ksse pretrain`.
-_target_: ksse.data.views.unlabelled.UnlabelledFolder
+_target_: ksse.data.UnlabelledFolder
 path: ???
 skip_corrupt: false

@@ -1,2 +1,2 @@
 # Everything stays in the run's directory.
-_target_: ksse.runs.loggers.Logger
+_target_: ksse.Logger

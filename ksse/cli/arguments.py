@@ -56,7 +56,8 @@ def is_path_key(name: str) -> bool:
 
 
 def absolute_paths(value: Any, key: str = "") -> Any:
-    if isinstance(value, dict):
+    """Make every path in a config absolute. `notes` are the user's own text, and stay as typed."""
+    if isinstance(value, dict) and key != "notes":
         return {name: absolute_paths(inner, str(name)) for name, inner in value.items()}
     if is_path_key(key) and type(value) in (str, int):
         return os.path.abspath(Path(str(value)).expanduser())  # noqa: PTH100 (keeps links)

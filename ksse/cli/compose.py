@@ -23,7 +23,7 @@ from ksse.cli.arguments import absolute_paths, parse_arguments
 from ksse.cli.config_checks import explain, refuse_unknown_keys
 from ksse.errors import InputError, KSSEError
 from ksse.resources import shipped_directory
-from ksse.runs.directory import read_config
+from ksse.runs.directory import RunDirectory, read_config
 
 
 @contextmanager
@@ -48,14 +48,17 @@ def hydra_session(
             HydraConfig.instance().cfg = None
 
 
-def primary_config(arguments: argparse.Namespace) -> str:
+def primary_config(command: str, arguments: argparse.Namespace) -> str:
     """The name of the config to compose. A saved one is registered under a name of its own."""
     if not arguments.saved:
         return arguments.config_name
     path = Path(arguments.saved)
     if (path / "sweep.json").exists():
         raise InputError(f"{path} is a sweep: start from one of its jobs, such as {path / '0'}")
-    saved = read_config(path / "config.yaml" if path.is_dir() else path)
+    path = path / "config.yaml" if path.is_dir() else path
+    if (source := RunDirectory(path.parent)).exists and command not in (source.command, "extract"):
+        raise InputError(f"{source.path} was made by another command: use `{source.fresh_run}`")
+    saved = read_config(path)
     configs = shipped_directory("configs")
     groups = [path.name for path in configs.iterdir() if path.is_dir() and path.name != "hydra"]
     # A group chosen on the command line replaces what was saved; it is not merged into it.
@@ -81,7 +84,7 @@ def compose(command: str, argv: list[str]) -> dict[str, Any]:
     if arguments.multirun:
         raise InputError(f"`ksse {command}` does not sweep: run it once for each value")
     with hydra_session(command, arguments.config_dir, arguments.overrides) as loader:
-        name = primary_config(arguments)
+        name = primary_config(command, arguments)
         composed = loader.load_configuration(name, arguments.overrides, RunMode.RUN)
         if arguments.cfg:
             show(composed, arguments)

@@ -28,7 +28,7 @@ def launch(command: str, argv: list[str]) -> int:
     if ranks.is_follower():
         return follow()
     with hydra_session(command, arguments.config_dir, arguments.overrides) as loader:
-        name = primary_config(arguments)
+        name = primary_config(command, arguments)
         composed = loader.load_configuration(name, arguments.overrides, RunMode.MULTIRUN)
         if arguments.cfg:
             show(composed, arguments)

@@ -75,7 +75,7 @@ def _permitted(jobs: list[RunDirectory], change: str) -> tuple[str, Any]:
     if not (text and key in settings[0] and (is_place or _MACHINE_KEY.fullmatch(key))):
         raise InputError(
             f"resume cannot change {key}, only where the data are and how to compute; "
-            f"for other settings, start a fresh run: ksse --from {jobs[0].path} {change}"
+            f"for other settings, start a fresh run: {jobs[0].fresh_run} {change}"
         )
     if len({flat.get(key) for flat in settings}) > 1:
         raise InputError(f"the sweep's jobs differ in {key}: resume each job's directory")

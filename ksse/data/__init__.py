@@ -9,6 +9,7 @@ from ksse.data.load import load_features
 from ksse.data.public import CIFAR10, CIFAR100, Digits, FashionMNIST
 from ksse.data.sets import FeatureSets, Split
 from ksse.data.table import Table
+from ksse.data.views.unlabelled import UnlabelledFolder
 
 __all__ = [
     "CIFAR10",
@@ -23,6 +24,7 @@ __all__ = [
     "ImageNet",
     "Split",
     "Table",
+    "UnlabelledFolder",
     "default_cache_dir",
     "load_features",
     "saved_backbone",

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shlex
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -15,9 +16,10 @@ import yaml
 from filelock import FileLock, Timeout
 
 from ksse.errors import InputError
+from ksse.runs.migrations import upgrade_config, upgrade_record
 from ksse.storage import Format, write_text
 
-RUN = Format("ksse-run", 1)
+RUN = Format("ksse-run", 2, {1: upgrade_record})
 RESULTS = Format("ksse-results", 1)
 State = Literal["pending", "running", "interrupted", "failed", "finished"]
 
@@ -107,6 +109,12 @@ class RunDirectory:
         return self.record["config"]
 
     @property
+    def fresh_run(self) -> str:
+        """The command line that starts a new run from this one's config."""
+        command = [] if self.command == "run" else [self.command]
+        return shlex.join(["ksse", *command, "--from", str(self.path)])
+
+    @property
     def error(self) -> str | None:
         return self.record["error"]
 
@@ -150,7 +158,7 @@ class RunDirectory:
         elif read_config(path) != config:
             raise InputError(
                 f"{path} was edited after the run began: start a fresh run with "
-                f"`ksse --from {path}`, or delete the file to resume with the original settings"
+                f"`{self.fresh_run}`, or delete the file to resume with the original settings"
             )
 
     def _failed_before_reading_data(self) -> bool:
@@ -179,4 +187,4 @@ def read_config(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(config, dict):
         raise InputError(f"{path} is not a saved config")
-    return config
+    return upgrade_config(config)

@@ -43,7 +43,7 @@ class Run:
         if record["data_fingerprint"] not in (None, fingerprint):
             raise InputError(
                 f"the data have changed since {self.path} began, or their features have: restore "
-                f"them, or start a fresh run with `ksse --from {self.path}`"
+                f"them, or start a fresh run with `{self.directory.fresh_run}`"
             )
         if source is not None and self.in_sweep:
             path = self._shared / f"source-{record['sweep']['source']}.pt"

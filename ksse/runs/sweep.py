@@ -8,9 +8,10 @@ from typing import Any
 
 from ksse.errors import InputError
 from ksse.runs.directory import RunDirectory, exclusive, refuse_if_taken, settings_key
+from ksse.runs.migrations import upgrade_plan
 from ksse.storage import Format
 
-SWEEP = Format("ksse-sweep", 1)
+SWEEP = Format("ksse-sweep", 2, {1: upgrade_plan})
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 import pytest
 
 from ksse import InputError
-from ksse.runs.audit.design import Cell, Grid
+from ksse.runs.audit.design import AuditGrid, Cell
 
-PAPER = Grid([28, 34, 48], [20, 30, 45], [5, 10, 15])
+PAPER = AuditGrid([28, 34, 48], [20, 30, 45], [5, 10, 15])
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ def test_the_grid_keeps_the_papers_ratios_and_fits_the_data(classes, samples, be
 
 
 def test_a_grid_can_be_taken_as_given():
-    grid = Grid([3, 4], [20, 30], [5, 10], fit_to_data=False)
+    grid = AuditGrid([3, 4], [20, 30], [5, 10], fit_to_data=False)
     assert grid.fitted_to(10, 800) == grid
 
 
@@ -38,4 +38,4 @@ def test_a_grid_can_be_taken_as_given():
 )
 def test_a_grid_without_a_trend_is_refused(axes, cause):
     with pytest.raises(InputError, match=cause):
-        Grid(*axes)
+        AuditGrid(*axes)

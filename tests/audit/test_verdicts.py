@@ -6,7 +6,7 @@ import torch
 from scipy import stats
 
 from ksse.runs.audit.claims import Evidence, findings
-from ksse.runs.audit.design import Grid
+from ksse.runs.audit.design import AuditGrid
 from ksse.runs.audit.verdicts import beats, paired_interval, within
 from tests.audit.audits import read_audit, read_stages
 
@@ -60,7 +60,7 @@ def test_a_bound_is_judged_on_every_seed():
 @pytest.fixture
 def judge(audit_of_classes):
     """Findings from a real audit's measurements, after `change` has rewritten each seed's."""
-    grid = Grid(**read_audit(audit_of_classes)["grid"])
+    grid = AuditGrid(**read_audit(audit_of_classes)["grid"])
     seeds = [read_stages(audit_of_classes, seed) for seed in (0, 1)]
 
     def judged(change, channels=1792, parameters=17_000_000):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ksse.runs.audit.design import PAPER_SIZE, Cell, Grid
+from ksse.runs.audit.design import PAPER_SIZE, AuditGrid, Cell
 from ksse.runs.audit.measurements import CLIP, LONGEST_CYCLE
 from ksse.runs.audit.verdicts import NOT_MEASURED, Finding, beats, within
 from ksse.runs.run import Stored
@@ -23,7 +23,7 @@ _TRENDS = {
 @dataclass(frozen=True)
 class Evidence:
     seeds: list[dict[str, Stored]]
-    grid: Grid
+    grid: AuditGrid
     channels: int
     backbone_parameters: int | None  # None if the features did not come from the named backbone
 

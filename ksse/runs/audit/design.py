@@ -21,7 +21,7 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Grid:
+class AuditGrid:
     """Each axis is walked with the other two at their `best`, which is where the paper's was."""
 
     column_weight: list[int]
@@ -58,7 +58,7 @@ class Grid:
         """Surgery is tried here, where the shifts have the most room to move."""
         return self.along("column_weight")[0]
 
-    def fitted_to(self, classes: int, samples: int) -> "Grid":
+    def fitted_to(self, classes: int, samples: int) -> "AuditGrid":
         """The counts per class, in the same ratios, as near the paper's size as the data can fill.
 
         Rows are repeated only where the smallest graph would otherwise be too small for its degree.

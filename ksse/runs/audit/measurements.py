@@ -24,7 +24,7 @@ from ksse.data import FeatureSets, Split
 from ksse.estimators.baselines import LinearProbe, WeightedKNN
 from ksse.estimators.classifier import KSSEClassifier
 from ksse.graph import QCGraph, qc_graph
-from ksse.runs.audit.design import PAPER_SIZE, Cell, Grid
+from ksse.runs.audit.design import PAPER_SIZE, AuditGrid, Cell
 from ksse.runs.audit.leaks import OneGraph, hits_in_balanced_blocks, short_shifts
 from ksse.runs.run import Run, Stored
 from ksse.solver import ChannelSolution, Status, solve_channels
@@ -44,7 +44,7 @@ class Trial:
     """`hits` are whether each test row was classified correctly."""
 
     sets: FeatureSets
-    grid: Grid
+    grid: AuditGrid
     fft: FFTSolver
     surgery: Surgery
     seed: int
