@@ -23,7 +23,6 @@ surgery:
   longest_cycle: 4
   channels: 8
 
-device: auto
 backend: auto
 cache_dir: null
 labels_per_class: null

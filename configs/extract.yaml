@@ -4,6 +4,8 @@ defaults:
   - backbone: efficientnet_b4
   - _self_
 
+device: auto
+trainer: {}
 cache_dir: null
 output_path: null # also write the features to this .npz file
 extraction:

@@ -12,7 +12,6 @@ defaults:
   - experiment: null
 
 test: auto # auto scores test in a single run, and validation alone in a sweep
-device: auto
 cache_dir: null
 labels_per_class: null # keep this many labels; the other training rows become unlabelled
 validation:

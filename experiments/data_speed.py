@@ -16,8 +16,9 @@ from torchvision.datasets import ImageFolder
 
 import ksse.modules.extraction  # noqa: F401 (so that no timing includes an import)
 from experiments.workloads import hardware, timed
-from ksse.data import Backbone, Compute, FeatureFile, Folder, Table, load_features
+from ksse.data import Backbone, Compute, FeatureFile, Folder, Table
 from ksse.data.images import SETTLING_NANOSECONDS
+from ksse.features.load import load_features
 
 CLASSES = 100
 TINY = Backbone("test_convnext", pretrained=False, size=32, model_kwargs={"head_hidden_size": 1792})

@@ -5,8 +5,9 @@ import argparse
 import numpy as np
 import torch
 
-from ksse.data import Backbone, Folder, load_features
+from ksse.data import Backbone, Folder
 from ksse.estimators.baselines import LinearProbe
+from ksse.features.load import load_features
 
 
 def main() -> None:

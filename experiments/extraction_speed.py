@@ -19,9 +19,9 @@ import ksse.modules.extraction  # noqa: F401 (so that no timing includes an impo
 from experiments.workloads import hardware, timed
 from ksse.data import Backbone, Compute
 from ksse.data.batches import ImageBatches
-from ksse.data.extract import extract
 from ksse.data.images import ImageFiles
 from ksse.data.network import create_network, resolve
+from ksse.features.extract import extract
 
 KINDS = {
     "32 px PNG": ((32, 32), ".png"),

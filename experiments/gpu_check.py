@@ -25,8 +25,8 @@ from experiments import peers
 from experiments.verification import true_residuals
 from experiments.workloads import hardware, make_features, timed
 from ksse import GaussianAffinity, PaperAffinity, critical_point, qc_graph, solve_channels
-from ksse.solver.cuda_check import check_kernels
-from ksse.solver.cuda_runtime import cuda_device
+from ksse.solver.cuda.check import check_kernels
+from ksse.solver.cuda.runtime import cuda_device
 from tests import truth
 from tests.solver.problems import GRAPHS, irregular_graph, mixed_channels
 

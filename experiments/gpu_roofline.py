@@ -21,7 +21,7 @@ import torch
 from experiments.workloads import make_features
 from ksse import Graph, PaperAffinity, qc_graph, solve_channels
 from ksse.solver import torch_operator
-from ksse.solver.cuda_runtime import kernel_source
+from ksse.solver.cuda.runtime import kernel_source
 from tests.solver.nvrtc import compile_kernels
 
 # H100 SXM: 132 multiprocessors at 1.98 GHz. Each issues for 128 lanes a clock, and its L1 cache

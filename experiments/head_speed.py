@@ -17,7 +17,7 @@ from sklearn.preprocessing import scale
 
 from experiments.synthetic_classes import synthetic_classes
 from experiments.workloads import hardware, timed
-from ksse.estimators.logistic import TOLERANCE, LogisticProblem
+from ksse.estimators.linear.logistic import TOLERANCE, LogisticProblem
 
 TOLERANCES = 10 ** -np.arange(2, 8.5, 0.5)
 

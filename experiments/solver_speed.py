@@ -27,8 +27,8 @@ from experiments.peer_timing import Recipe, bisection_recipe, newton_recipe, run
 from experiments.verification import true_residuals
 from experiments.workloads import hardware, make_features, timed
 from ksse import ChannelSolution, Graph, PaperAffinity, qc_graph, read_qc, solve_channels
-from ksse.solver.numba_edges import add_product
-from ksse.solver.numba_operator import NumbaOperator
+from ksse.solver.cpu.edges import add_product
+from ksse.solver.cpu.operator import NumbaOperator
 
 TOL = 1e-4
 Row = dict[str, object]

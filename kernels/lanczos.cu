@@ -169,7 +169,7 @@ DEVICE Coupling take_channel(int size, const float* values, long long given_coun
 }
 
 // The Lanczos matrix T and its top eigenpair; coupling[k] joins rows k - 1 and k. One thread
-// works on it, by the methods of ksse/solver/numba_tridiagonal.py.
+// works on it, by the methods of ksse/solver/cpu/tridiagonal.py.
 struct Tridiagonal {
     double diagonal[MAX_STEPS], coupling[MAX_STEPS + 1], mixture[MAX_STEPS], inverses[MAX_STEPS];
     double start_norm, theta, residual, growth, earlier_growth;
@@ -242,17 +242,17 @@ struct Tridiagonal {
         return count;
     }
 
-    // Adds a row, and judges the round against goal = (residual, share, level, growth).
-    DEVICE void extend(int step, double own, double next, const double* goal) {
+    // Adds a row, and judges the round against rule = (residual, share, level, growth).
+    DEVICE void extend(int step, double own, double next, const double* rule) {
         diagonal[step] = own;
         coupling[step + 1] = next;
         raise_theta(step + 1);
         find_mixture(step + 1);
         residual = next * mixture[step];
-        const double grown = (goal[2] - own) * growth - coupling[step] * earlier_growth;
+        const double grown = (rule[2] - own) * growth - coupling[step] * earlier_growth;
         earlier_growth = growth;
-        growth = theta < goal[2] ? grown / next : 0;
-        finished = !(residual > fmax(goal[0], goal[1] * fabs(1 - theta))) || growth > goal[3];
+        growth = theta < rule[2] ? grown / next : 0;
+        finished = !(residual > fmax(rule[0], rule[1] * fabs(1 - theta))) || growth > rule[3];
     }
 };
 
@@ -331,7 +331,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS)
 lanczos(const long long* bounds, const int* entries, int side, int size, int* queue, int count,
         float* scratch, long long slot_size, const float* constants, const float* values,
         long long given_count, const long long* rows, float* iterate, float* scales,
-        const double* goals, int max_steps, double safe_gap, double* out) {
+        const double* rules, int max_steps, double safe_gap, double* out) {
     __shared__ Tridiagonal t;
     const Graph graph{bounds, entries, side, size};
     float2* nodes = reinterpret_cast<float2*>(scratch + blockIdx.x * slot_size);
@@ -384,7 +384,7 @@ lanczos(const long long* bounds, const int* entries, int side, int size, int* qu
                 square += (double)v * v;
             }
             square = block_sum(square);
-            if (threadIdx.x == 0) t.extend(steps, diagonal, sqrt(square), goals + 4LL * task);
+            if (threadIdx.x == 0) t.extend(steps, diagonal, sqrt(square), rules + 4LL * task);
             __syncthreads();
             if (++steps == max_steps || t.finished) break;
 

@@ -2,12 +2,15 @@
 
 import numbers
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
 from ksse.errors import InputError
+
+_VALUES_PER_CHUNK = 1 << 19  # small enough that a chunk's float64 copy stays in cache
 
 
 def as_tensor(values: Any, name: str) -> torch.Tensor:
@@ -57,6 +60,19 @@ def positive_number(value: Any, name: str) -> float:
     return float(value)
 
 
-def usable_gpus() -> int:
-    """torch also counts GPUs that it cannot use, as when the driver is too old."""
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+def ranks_in_class(labels: np.ndarray, keys: np.ndarray | None = None) -> np.ndarray:
+    """Each row's position within its class, from 0, in the order of `keys` or else of the rows."""
+    order = np.lexsort((labels,) if keys is None else (keys, labels))
+    ranks = np.empty(len(labels), np.int64)
+    ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return ranks
+
+
+def row_chunks(features: torch.Tensor, rows: np.ndarray | None = None) -> Iterator[torch.Tensor]:
+    """`features[rows]`, or all of `features`, a few rows at a time."""
+    step = max(1, _VALUES_PER_CHUNK // features.shape[1])
+    if rows is None:
+        yield from features.split(step)
+    else:
+        for start in range(0, len(rows), step):
+            yield features[torch.from_numpy(rows[start : start + step])]

@@ -8,7 +8,8 @@ from types import ModuleType
 
 import pytest
 
-from ksse.cli.main import SUBCOMMANDS, main
+from ksse.cli.arguments import SUBCOMMANDS
+from ksse.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

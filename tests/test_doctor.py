@@ -2,8 +2,8 @@ import re
 
 import torch
 
-from ksse.cli import doctor
-from ksse.solver import cuda_runtime
+from ksse.cli.commands import doctor
+from ksse.solver.cuda import runtime as cuda_runtime
 from tests.solver.emulation import emulate_gpu
 
 

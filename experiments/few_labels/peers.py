@@ -14,9 +14,9 @@ from sklearn.semi_supervised import LabelSpreading
 from torch.nn.functional import normalize, one_hot
 
 from experiments.few_labels.episodes import Episode
-from ksse.estimators.dense import inner_products
-from ksse.estimators.logistic import LogisticProblem
+from ksse.estimators.linear.logistic import LogisticProblem
 from ksse.estimators.neighbours import nearest_neighbours
+from ksse.onednn import inner_products
 
 CPU = torch.device("cpu")
 NEIGHBOURS = (10, 5, 20, 40)

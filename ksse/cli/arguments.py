@@ -5,8 +5,21 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ksse.cli.main import SUBCOMMANDS
 from ksse.errors import InputError
+
+SUBCOMMANDS = {
+    "extract": "cache a data set's features, on all GPUs if asked",
+    "resume": "continue a run or a sweep from its directory",
+    "report": "write a run's or a sweep's report; score the winner on test",
+    "predict": "classify images with a saved model",
+    "audit": "test the paper's claims on a data set",
+    "diagnose": "show the cycles, frustration and Bethe quantities of a run or a graph",
+    "pretrain": "learn a backbone without labels",
+    "doctor": "print versions and devices, and check each back end",
+}
+
+# These have an `execute(config, run)`, a run directory, and can sweep and resume.
+JOB_COMMANDS = ("run", "audit", "pretrain")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -118,3 +118,9 @@ def build(node: Any, **extra: Any) -> Any:
             advice = "is its module installed, or on PYTHONPATH?"
             raise InputError(f"{message} ({cause.__cause__ or cause}): {advice}") from error
         raise InputError(f"{message}: {cause}") from error
+
+
+def build_compute(config: dict[str, Any], section: str = "extraction") -> Any:
+    """A section of hardware keys, with the `device` and `trainer` that all stages share."""
+    shared = {"device": config["device"], "trainer": config["trainer"]}
+    return build({"_target_": "ksse.data.Compute", **config[section], **shared})

@@ -19,7 +19,7 @@ from ksse.runs.directory import read_config
 from ksse.runs.loggers import flatten
 
 _NAMES_A_KEY = re.compile(r"api_?key\"?[=:]|logger\.key=", re.IGNORECASE)
-_OPEN_SECTIONS = ("methods", "notes")
+_OPEN_SECTIONS = ("methods", "notes", "trainer")
 
 
 def refuse_secrets(settings: Any) -> None:
@@ -79,7 +79,9 @@ def _explain_override(key: str, command: str, overrides: Sequence[str], loader: 
         loader.load_configuration(command, choices, RunMode.MULTIRUN)
     )
     advice = "`--cfg job` lists the keys"
-    if key.startswith(("methods.", "notes.", "backbone.", "graph.family.", "affinity.")):
+    if key.startswith(
+        ("methods.", "notes.", "trainer.", "backbone.", "graph.family.", "affinity.")
+    ):
         advice += f", and +{key}=VALUE adds one"
     return _no_such_key(key, {*known, *flatten(known, ".")} - {key}, advice)
 

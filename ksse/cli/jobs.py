@@ -7,10 +7,10 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from ksse.cli import ranks
+from ksse.cli.arguments import JOB_COMMANDS
 from ksse.cli.compose import build
-from ksse.cli.main import SUBCOMMANDS
 from ksse.errors import InputError, KSSEError
+from ksse.runs import ranks
 from ksse.runs.attempts import attempt, logging_to
 from ksse.runs.directory import RunDirectory, exclusive
 from ksse.runs.failures import describe, is_expected
@@ -78,6 +78,6 @@ def _run_in_this_process(directory: RunDirectory) -> None:
 
 def _command_of(directory: RunDirectory) -> Execute:
     command = directory.command
-    if command != "run" and command not in SUBCOMMANDS:
+    if command not in JOB_COMMANDS:
         raise InputError(f"{directory.path} was made by `ksse {command}`; upgrade ksse")
-    return import_module(f"ksse.cli.{command}").execute
+    return import_module(f"ksse.cli.commands.{command}").execute

@@ -9,19 +9,19 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from ksse.cli import ranks
 from ksse.cli.arguments import parse_arguments
 from ksse.cli.compose import hydra_session, primary_config, resolved, show
 from ksse.cli.config_checks import refuse_secrets, refuse_unknown_keys
 from ksse.cli.jobs import follow, run_alone
 from ksse.cli.launchers import run_sweep
 from ksse.errors import InputError
+from ksse.runs import ranks
 from ksse.runs.directory import RunDirectory, new_record
 from ksse.runs.sweep import PlannedJob, Sweep, create_sweep, open_runs
 
 
 def launch(command: str, argv: list[str]) -> int:
-    """Run `ksse.cli.<command>.execute` on configs/<command>.yaml, once or as a sweep."""
+    """Run `ksse.cli.commands.<command>.execute` on configs/<command>.yaml, once or as a sweep."""
     arguments = parse_arguments(command, argv)
     if arguments.multirun:
         ranks.refuse_torchrun()

@@ -13,12 +13,13 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
 from ksse.cli.compose import hydra_session
-from ksse.cli.main import show_progress
-from ksse.cli.worker import run_in_worker
+from ksse.cli.jobs import record_death, run_job
 from ksse.errors import InputError, KSSEError
 from ksse.runs.failures import describe
+from ksse.runs.progress import show_progress
 from ksse.runs.sweep import Sweep
 from ksse.runs.tables import sweep_table
+from ksse.runs.worker import run_in_worker
 
 logger = logging.getLogger(__name__)
 _POLL_SECONDS = 0.5
@@ -68,7 +69,7 @@ def _launch(sweep: Sweep, overrides: list[str]) -> None:
 
 def _task(paths: list[Path], labels: list[str], config: DictConfig) -> None:
     try:
-        run_in_worker(paths[config.job], config.job, labels[config.job])
+        run_in_worker(paths[config.job], config.job, labels[config.job], run_job, record_death)
     finally:
         show_progress()
 

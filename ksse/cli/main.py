@@ -1,6 +1,5 @@
 """The `ksse` command. Subcommands are imported on use, so that help appears at once."""
 
-import logging
 import os
 import signal
 import sys
@@ -8,18 +7,9 @@ from importlib import import_module
 from types import FrameType
 
 from ksse import __version__
+from ksse.cli.arguments import JOB_COMMANDS, SUBCOMMANDS
 from ksse.runs.failures import describe, is_expected
-
-SUBCOMMANDS = {
-    "extract": "cache a data set's features, on all GPUs if asked",
-    "resume": "continue a run or a sweep from its directory",
-    "report": "write a run's or a sweep's report; score the winner on test",
-    "predict": "classify images with a saved model",
-    "audit": "test the paper's claims on a data set",
-    "diagnose": "show the cycles, frustration and Bethe quantities of a run or a graph",
-    "pretrain": "learn a backbone without labels",
-    "doctor": "print versions and devices, and check each back end",
-}
+from ksse.runs.progress import show_progress
 
 _HELP = """\
 usage: ksse [-m] [--from RUN] [key=value ...]
@@ -63,26 +53,17 @@ def main(argv: list[str] | None = None) -> int:
         return 1
 
 
-def show_progress(prefix: str = "") -> None:
-    logging.raiseExceptions = False  # a full disk gets one line, not one traceback a message
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter(prefix + "%(message)s"))
-    logger = logging.getLogger("ksse")
-    logger.handlers = [handler]
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
-
-
 def _dispatch(argv: list[str]) -> int:
-    if argv and argv[0] in SUBCOMMANDS:
-        return import_module(f"ksse.cli.{argv[0]}").main(argv[1:])
-    if {"-h", "--help"} & set(argv):
+    command, rest = (argv[0], argv[1:]) if argv and argv[0] in SUBCOMMANDS else ("run", argv)
+    if command == "run" and {"-h", "--help"} & set(argv):
         print(_help(), end="")
         return 0
-    if "--version" in argv:
+    if command == "run" and "--version" in argv:
         print(f"ksse {__version__}")
         return 0
-    return import_module("ksse.cli.launch").launch("run", argv)
+    if command in JOB_COMMANDS:
+        return import_module("ksse.cli.launch").launch(command, rest)
+    return import_module(f"ksse.cli.commands.{command}").main(rest)
 
 
 def _help() -> str:

@@ -8,16 +8,17 @@ from collections.abc import Callable
 from typing import Any
 
 from ksse.arrays import whole_number
-from ksse.cli import ranks
 from ksse.cli.compose import build
-from ksse.data.digests import fingerprint
+from ksse.digests import fingerprint
 from ksse.errors import InputError
 from ksse.estimators.base import FeatureClassifier
 from ksse.estimators.classifier import KSSEClassifier
-from ksse.estimators.layout import build_graph, checked_graph
+from ksse.estimators.embedding.placement import build_graph, checked_graph
 from ksse.graph import Graph, read_qc
+from ksse.graph.construction import restore_graph
 from ksse.runs.methods import Method, is_shipped
 from ksse.runs.run import Run, Stored
+from ksse.torchrun import under_torchrun
 
 # KSSEClassifier's parameter for each key of the config.
 _KSSE_PARAMETERS = {
@@ -78,7 +79,7 @@ def _set_and_check(estimator: Any, parameters: dict[str, Any]) -> None:
 
 
 def _ksse_parameters(config: dict[str, Any], run: Run) -> dict[str, Any]:
-    parameters = {"affinity": build(config["affinity"]), "distributed": ranks.under_torchrun()}
+    parameters = {"affinity": build(config["affinity"]), "distributed": under_torchrun()}
     for group, names in _KSSE_PARAMETERS.items():
         if not isinstance(config[group], dict):
             raise InputError(f"{group} must be a group of settings, not {config[group]!r}")
@@ -105,7 +106,7 @@ def _from_file(run: Run, path: str) -> Graph:
         graph = read_qc(path)
         return checked_graph(graph, graph.size).state()
 
-    return Graph.from_state(run.stage("graph", read, shared_by=path))
+    return restore_graph(run.stage("graph", read, shared_by=path))
 
 
 def _shared_family(run: Run, node: Any, family: Callable[..., Graph]) -> Callable[..., Graph]:
@@ -117,7 +118,7 @@ def _shared_family(run: Run, node: Any, family: Callable[..., Graph]) -> Callabl
             return graph.state()
 
         key = [node, {name: int(value) for name, value in shape.items()}]
-        return Graph.from_state(run.stage("graph", construct, shared_by=key))
+        return restore_graph(run.stage("graph", construct, shared_by=key))
 
     return shared
 
@@ -130,6 +131,6 @@ def _as_stage(run: Run, surgery: Callable[..., Any]) -> Callable[..., Any]:
 
         key = [repr(surgery), repr(affinity), fingerprint(graph.edges(), features.cpu())]
         stored = run.stage("surgery", operate, shared_by=key)
-        return Graph.from_state(stored["graph"]), stored["record"]
+        return restore_graph(stored["graph"]), stored["record"]
 
     return staged

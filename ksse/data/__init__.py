@@ -1,15 +1,13 @@
-"""Image sources, splits and the feature store."""
+"""Images, their sources and splits, and the backbone's description."""
 
 from ksse.data.backbone import Backbone, saved_backbone
 from ksse.data.cache import default_cache_dir
 from ksse.data.compute import Compute
-from ksse.data.feature_files import FeatureFile
-from ksse.data.folders import Folder, ImageNet
-from ksse.data.load import load_features
-from ksse.data.public import CIFAR10, CIFAR100, Digits, FashionMNIST
-from ksse.data.sets import FeatureSets, Split
-from ksse.data.table import Table
-from ksse.data.views.unlabelled import UnlabelledFolder
+from ksse.data.sources.feature_files import FeatureFile
+from ksse.data.sources.folders import Folder, ImageNet
+from ksse.data.sources.public import CIFAR10, CIFAR100, Digits, FashionMNIST
+from ksse.data.sources.table import Table
+from ksse.data.sources.unlabelled import UnlabelledFolder
 
 __all__ = [
     "CIFAR10",
@@ -19,13 +17,10 @@ __all__ = [
     "Digits",
     "FashionMNIST",
     "FeatureFile",
-    "FeatureSets",
     "Folder",
     "ImageNet",
-    "Split",
     "Table",
     "UnlabelledFolder",
     "default_cache_dir",
-    "load_features",
     "saved_backbone",
 ]

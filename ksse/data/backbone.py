@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 
 from ksse.arrays import positive_number, whole_number
-from ksse.data.digests import fingerprint
-from ksse.data.sources import existing_path, switch
+from ksse.data.sources.base import existing_path, switch
+from ksse.digests import fingerprint
 from ksse.errors import InputError
 from ksse.storage import Format, atomic_path
 

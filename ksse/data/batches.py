@@ -10,10 +10,10 @@ from torch.utils.data import Dataset
 
 from ksse.data.backbone import Backbone
 from ksse.data.decoding import DRAFT_SIDE, UnreadableImageError
-from ksse.data.digests import pixel_digest
 from ksse.data.images import Images, unreadable
-from ksse.data.memory import require_memory
+from ksse.digests import pixel_digest
 from ksse.errors import InputError
+from ksse.memory import require_memory
 
 
 class Batch(NamedTuple):

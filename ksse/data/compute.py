@@ -1,22 +1,27 @@
 """The hardware that extraction runs on, and what suits it."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
-from ksse.arrays import usable_gpus, whole_number
+from ksse.arrays import whole_number
+from ksse.devices import choose_device, usable_gpus
 from ksse.errors import InputError
+from ksse.onednn import has_native_bfloat16
 
 
 @dataclass(frozen=True)
 class Compute:
     """What is left as None is fitted to the machine."""
 
-    accelerator: str = "auto"  # auto, cpu or cuda
+    accelerator: str = "auto"  # cpu or cuda; auto follows `device`
     devices: int = 1  # processes, one a GPU; -1 takes every GPU
     batch_size: int | None = None
     workers: int | None = None  # processes that decode images, for each device
+    device: str = "auto"
+    trainer: dict[str, Any] = field(default_factory=dict)  # options for Lightning's Trainer
 
     def __post_init__(self) -> None:
         if self.accelerator not in ("auto", "cpu", "cuda"):
@@ -29,12 +34,24 @@ class Compute:
             whole_number(self.workers, "workers", minimum=0)
 
     @property
+    def target(self) -> torch.device:
+        """Where a single process works."""
+        device = choose_device(self.device)
+        return (
+            device if self.accelerator in ("auto", device.type) else choose_device(self.accelerator)
+        )
+
+    @property
     def on_gpu(self) -> bool:
-        return self.accelerator != "cpu" and torch.cuda.is_available()
+        return self.target.type == "cuda"
 
     def processes(self) -> int:
-        if not self.on_gpu and self.accelerator != "cuda":
+        if not self.on_gpu:
             return max(self.devices, 1)
+        if ":" in self.device:
+            if self.devices > 1:
+                raise InputError(f"device={self.device} is one GPU; for several, use device=cuda")
+            return 1
         if max(self.devices, 1) > (gpus := usable_gpus()):
             raise InputError(f"devices asks for {abs(self.devices)} GPU(s), but there are {gpus}")
         return gpus if self.devices == -1 else self.devices
@@ -43,7 +60,7 @@ class Compute:
         if self.on_gpu:
             native = torch.cuda.is_bf16_supported(including_emulation=False)
             return "bfloat16" if native else "float16"
-        return "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
+        return "bfloat16" if has_native_bfloat16() else "float32"
 
     def images_per_batch(self, size: int) -> int:
         if self.batch_size is not None:

@@ -11,8 +11,8 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from ksse.data.memory import require_memory
 from ksse.errors import InputError
+from ksse.memory import require_memory
 
 MAX_PIXELS = 175_000_000
 MAX_SIDE = 65_535

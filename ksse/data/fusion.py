@@ -14,9 +14,9 @@ import torch
 from torch import fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-logger = logging.getLogger(__name__)
+from ksse import onednn
 
-_ONEDNN_ACTIVATIONS: dict[type, str] = {nn.ReLU: "relu", nn.SiLU: "swish"}
+logger = logging.getLogger(__name__)
 
 
 def fuse(network: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Module:
@@ -34,37 +34,10 @@ def fuse(network: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Mod
     for layer in traced.modules():
         if type(layer) in (nn.Conv2d, nn.Linear):  # Autocast would convert these at every call.
             layer.to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    if device.type == "cpu" and _onednn_handles(dtype):
+    if device.type == "cpu" and onednn.supports(dtype):
         _pack_convolutions(traced, dtype)
     traced.recompile()
     return traced
-
-
-class _PackedConvolution(nn.Module):
-    def __init__(self, layer: nn.Conv2d, activation: str, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.geometry = (layer.padding, layer.stride, layer.dilation, layer.groups)
-        self.activation = activation
-        self.dtype = dtype
-        self.weight = layer.weight.data
-        self.bias = None if layer.bias is None else layer.bias.data
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        onednn = torch.ops.mkldnn
-        if not self.weight.is_mkldnn:  # The best layout depends on the input's shape.
-            self.weight = onednn._reorder_convolution_weight(self.weight, *self.geometry, x.shape)
-        x = x.to(self.dtype, memory_format=torch.channels_last)
-        return onednn._convolution_pointwise(
-            x, self.weight, self.bias, *self.geometry, self.activation, [], ""
-        )
-
-
-def _onednn_handles(dtype: torch.dtype) -> bool:
-    if not torch.backends.mkldnn.is_available() or not torch.cpu._is_avx2_supported():
-        return False
-    return dtype == torch.float32 or (
-        dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    )
 
 
 def _layer(traced: fx.GraphModule, node: fx.Node | None) -> nn.Module | None:
@@ -124,8 +97,8 @@ def _pack_convolutions(traced: fx.GraphModule, dtype: torch.dtype) -> None:
     for node, layer, reader in _convolutions(traced):
         if layer.padding_mode != "zeros" or isinstance(layer.padding, str):
             continue
-        activation = _ONEDNN_ACTIVATIONS.get(type(_layer(traced, reader)), "none")
+        activation = onednn.ACTIVATIONS.get(type(_layer(traced, reader)), "none")
         if activation != "none":
             _bypass(traced, reader)
         node.target = f"packed_{node.name}"  # A nested name costs a look-up a level, each call.
-        traced.add_module(node.target, _PackedConvolution(layer, activation, dtype))
+        traced.add_module(node.target, onednn.PackedConvolution(layer, activation, dtype))

@@ -16,11 +16,11 @@ import xxhash
 from PIL import Image
 from tqdm import tqdm
 
-from ksse.data import digests
+from ksse import digests
 from ksse.data.cache import exclusively
 from ksse.data.decoding import UnreadableImageError, check_header, decode, read_image_file
-from ksse.data.memory import in_chunks
 from ksse.errors import InputError
+from ksse.memory import in_chunks
 from ksse.storage import Format
 
 FILE_DIGESTS = Format("ksse-file-digests", 1)

@@ -12,7 +12,7 @@ from timm.data import resolve_model_data_config
 from torch import nn
 
 from ksse.data.backbone import BACKBONE_FILE, Backbone
-from ksse.data.digests import fingerprint
+from ksse.digests import fingerprint
 from ksse.errors import InputError
 
 

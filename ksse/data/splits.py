@@ -3,7 +3,7 @@
 import numpy as np
 import xxhash
 
-from ksse.arrays import positive_number, whole_number
+from ksse.arrays import positive_number, ranks_in_class, whole_number
 from ksse.errors import InputError
 
 _TEST_FRACTION = 0.2
@@ -55,7 +55,7 @@ def hold_out(
     sizes = np.bincount(classes)
     quota = np.minimum(np.floor(sizes * fraction + 0.5).clip(min=1), sizes - 1)
     held = np.zeros(len(distinct), bool)
-    held[eligible] = _places(distinct[eligible], classes, seed, purpose) < quota[classes]
+    held[eligible] = _random_ranks(distinct[eligible], classes, seed, purpose) < quota[classes]
     return held[group]
 
 
@@ -64,15 +64,12 @@ def keep_labels(contents: np.ndarray, labels: np.ndarray, per_class: int, seed: 
     group = np.unique(contents, return_inverse=True)[1]
     first = np.unique(labels * len(labels) + group, return_index=True)[1]
     kept = np.zeros(len(labels), bool)
-    kept[first] = _places(contents[first], labels[first], seed, "labels") < per_class
+    kept[first] = _random_ranks(contents[first], labels[first], seed, "labels") < per_class
     return kept
 
 
-def _places(contents: np.ndarray, labels: np.ndarray, seed: int, purpose: str) -> np.ndarray:
-    """Each sample's place within its class, from 0, in an order drawn by hashing."""
+def _random_ranks(contents: np.ndarray, labels: np.ndarray, seed: int, purpose: str) -> np.ndarray:
+    """Each sample's rank within its class, from 0, in an order drawn by hashing."""
     salt = f"{purpose} {seed} ".encode()
     draws = np.array([xxhash.xxh3_64_intdigest(salt + c) for c in contents.tolist()], np.uint64)
-    order = np.lexsort((draws, labels))
-    places = np.empty(len(labels), np.int64)
-    places[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
-    return places
+    return ranks_in_class(labels, draws)

@@ -9,12 +9,13 @@ import torch
 from torch.nn.functional import normalize
 
 from ksse.arrays import positive_number, whole_number
+from ksse.devices import choose_device
 from ksse.estimators.base import FeatureClassifier
-from ksse.estimators.dense import choose_device, full_precision, gather
-from ksse.estimators.head import LinearHead, fit_head
+from ksse.estimators.dense import full_precision, gather
 from ksse.estimators.labelled import LabelledRows
+from ksse.estimators.linear.head import LinearHead, fit_head
 from ksse.estimators.neighbours import nearest_neighbours
-from ksse.estimators.placement import merge_rows
+from ksse.estimators.sampling import merge_rows
 from ksse.estimators.scaling import ChannelScale
 
 _NEIGHBOUR_COUNTS = (20, 10, 50, 5, 100, 3, 200, 1)  # a tie goes to the earlier

@@ -14,22 +14,18 @@ from sklearn.base import clone
 
 from ksse.affinity import Affinity, PaperAffinity
 from ksse.arrays import positive_number, whole_number
+from ksse.devices import choose_device
+from ksse.digests import fingerprint
 from ksse.errors import InputError
-from ksse.estimators import layout
-from ksse.estimators.adamw import AdamWRecipe
 from ksse.estimators.base import FeatureClassifier
-from ksse.estimators.blocks import BlockPrediction, BlockSolver
-from ksse.estimators.dense import (
-    choose_backend,
-    choose_device,
-    full_precision,
-    gather,
-    gather_columns,
-)
-from ksse.estimators.frozen import FrozenSolution, Neighbourhood, Solve
-from ksse.estimators.head import LinearHead, encoded, fit_head
+from ksse.estimators.dense import choose_backend, full_precision, gather, gather_columns
+from ksse.estimators.embedding import placement as layout
+from ksse.estimators.embedding.blocks import BlockPrediction, BlockSolver
+from ksse.estimators.embedding.frozen import FrozenSolution, Neighbourhood, Solve
 from ksse.estimators.labelled import LabelledRows
-from ksse.estimators.placement import fingerprint, merge_rows
+from ksse.estimators.linear.adamw import AdamWRecipe
+from ksse.estimators.linear.head import LinearHead, encoded, fit_head
+from ksse.estimators.sampling import merge_rows
 from ksse.estimators.scaling import ChannelScale
 from ksse.graph import Graph
 from ksse.graph.general import check_graph_limits

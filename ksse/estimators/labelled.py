@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 import torch
 
-from ksse.estimators.placement import fingerprint, held_out_rows, row_hashes
+from ksse.digests import fingerprint, row_hashes
+from ksse.estimators.sampling import held_out_rows
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import torch
 
-from ksse.estimators.dense import inner_products
+from ksse.onednn import inner_products
 
 _QUERIES_PER_TILE = 1_024
 _KEYS_PER_TILE = 16_384

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import torch
 
-from ksse.estimators.dense import row_chunks
+from ksse.arrays import row_chunks
 
 # At unit spread the affinity saturates on large values, which costs about half a point.
 _GRAPH_SPREAD = 1 / 3

@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from ksse.arrays import whole_number
 from ksse.errors import InputError
-from ksse.graph.general import check_graph_limits
+from ksse.graph.general import Graph, check_graph_limits
 from ksse.graph.quasi_cyclic import QCGraph
 
 _DRAWS = 4  # connected graphs compared, of each construction
@@ -142,3 +143,8 @@ def _golomb_ruler(count: int, rng: np.random.Generator) -> np.ndarray:
     spans = wrapped[:, count - 1 : count + prime - 2] - sets
     which, first = np.unravel_index(spans.argmin(), spans.shape)
     return wrapped[which, first : first + count] - sets[which, first]
+
+
+def restore_graph(state: Mapping[str, Any]) -> Graph:
+    """The graph that `Graph.state` described."""
+    return Graph.from_edges(**state) if "edges" in state else QCGraph(**state)

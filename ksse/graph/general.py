@@ -1,6 +1,5 @@
 """A simple undirected graph."""
 
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -113,14 +112,8 @@ class Graph:
         return max(0.0, 1 - abs(float(largest[0])))
 
     def state(self) -> dict[str, Any]:
-        """Tensors and plain types from which `from_state` rebuilds the graph."""
+        """Tensors and plain types from which `restore_graph` rebuilds the graph."""
         return {"size": self.size, "edges": self.edges().int()}
-
-    @staticmethod
-    def from_state(state: Mapping[str, Any]) -> "Graph":
-        from ksse.graph.quasi_cyclic import QCGraph
-
-        return Graph.from_edges(**state) if "edges" in state else QCGraph(**state)
 
     def __repr__(self) -> str:
         return f"Graph(size={self.size}, edges={self.edge_count})"

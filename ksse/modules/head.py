@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch import LightningModule
 from torch.nn.functional import cross_entropy
 
 from ksse.errors import InputError
-from ksse.estimators.adamw import AdamWRecipe, Batches
 from ksse.estimators.base import FeatureClassifier, restore_estimator
+from ksse.estimators.linear.adamw import AdamWRecipe, Batches
+from ksse.modules.trainer import contained_trainer
 
 
 class HeadModule(LightningModule):
@@ -34,15 +34,8 @@ class LightningRecipe(AdamWRecipe):
     """The AdamW recipe under Lightning's trainer; it takes the same steps as the plain loop."""
 
     def train(self, layer: torch.nn.Module, batches: Batches, device: torch.device) -> None:
-        trainer = Trainer(
-            accelerator=device.type,
-            devices=[device.index or torch.cuda.current_device()] if device.type == "cuda" else 1,
-            max_epochs=self.epochs,
-            barebones=True,
-            # Each process trains its own head, whatever Slurm or torchrun has set up around it.
-            plugins=[LightningEnvironment()],
-        )
-        trainer.fit(HeadModule(layer, self), batches)
+        with contained_trainer(device, {}, max_epochs=self.epochs) as trainer:
+            trainer.fit(HeadModule(layer, self), batches)
 
 
 class ClassifierModule(LightningModule):

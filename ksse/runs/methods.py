@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from sklearn.utils.validation import has_fit_parameter
 
-from ksse.data import FeatureSets
-from ksse.data.digests import fingerprint
+from ksse.digests import fingerprint
 from ksse.estimators.base import FeatureClassifier, restore_estimator
 from ksse.estimators.classifier import KSSEClassifier
-from ksse.estimators.frozen import count_statuses
+from ksse.estimators.embedding.frozen import count_statuses
+from ksse.evaluation.predictions import top_classes
+from ksse.features.sets import FeatureSets
 from ksse.runs.model import load_model
-from ksse.runs.predictions import likeliest
 from ksse.runs.run import STAGE, Run, Stored
 
 logger = logging.getLogger(__name__)
@@ -139,7 +139,7 @@ class Methods:
             details[f"{split}_blocks"] = solved.summary()
         else:
             probabilities = estimator.predict_proba(features)
-        return {"predictions": likeliest(probabilities, estimator.classes_), "details": details}
+        return {"predictions": top_classes(probabilities, estimator.classes_), "details": details}
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,11 @@ _PUBLIC_TARGETS = {
 
 def upgrade_config(config: dict[str, Any]) -> dict[str, Any]:
     """A current config passes unchanged, because a config.yaml carries no version of its own."""
-    return {
+    renamed = {
         key: value if key == "notes" else _with_public_targets(value)
         for key, value in config.items()
     }
+    return {"device": "auto", "trainer": {}} | renamed
 
 
 def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:

@@ -73,7 +73,7 @@ def _commit(directory: Path) -> dict[str, Any] | None:
 def _hardware() -> dict[str, Any]:
     import torch
 
-    from ksse.arrays import usable_gpus
+    from ksse.devices import usable_gpus
 
     return {
         "host": platform.node(),

@@ -8,9 +8,9 @@ from typing import Any, Literal
 import wandb
 
 from ksse.errors import KSSEError
+from ksse.evaluation.predictions import PREDICTIONS
 from ksse.runs.directory import RunDirectory
 from ksse.runs.loggers import Logger, flatten
-from ksse.runs.predictions import PREDICTIONS
 
 _MODEL_FILES = ("model.pt", "backbone.pt")
 

@@ -38,7 +38,7 @@ def resolve_backend(backend: str, tol: float = 1e-4) -> str:
 def _fastest_backend() -> str:
     if not torch.cuda.is_available():
         return "numba"
-    from ksse.solver.cuda_runtime import cupy_problem
+    from ksse.solver.cuda.runtime import cupy_problem
 
     if problem := cupy_problem():
         log.warning("The solver stays on the CPU: %s", problem)
@@ -50,7 +50,7 @@ def backend_device(backend: str, data_device: torch.device) -> torch.device:
     if backend == "numba":
         return torch.device("cpu")
     if backend == "cuda":
-        from ksse.solver.cuda_runtime import cuda_device
+        from ksse.solver.cuda.runtime import cuda_device
 
         return cuda_device(data_device)
     return data_device
@@ -64,12 +64,12 @@ def make_operator(
     if backend == "auto":
         log.info("Solving with the %s back end on %s", resolved, device)
     if resolved == "numba":
-        from ksse.solver.numba_operator import NumbaOperator
+        from ksse.solver.cpu.operator import NumbaOperator
 
         return NumbaOperator(graph, affinity)
     if resolved == "cuda":
-        from ksse.solver.cuda_check import check_kernels
-        from ksse.solver.cuda_operator import CudaOperator
+        from ksse.solver.cuda.check import check_kernels
+        from ksse.solver.cuda.operator import CudaOperator
 
         check_kernels(affinity.formula, device)
         return CudaOperator(graph, affinity, device)

@@ -140,7 +140,7 @@ class _Problem:
 
     def at_spin_glass(self, couplings: np.ndarray) -> Search:
         search = self._search(couplings, self._fresh_start(), self.beta_sg, _QUICK_TOL, fixed=True)
-        search.settle(np.arange(1), sign_only=True)
+        search.iterate(np.arange(1), sign_only=True)
         if search.status[0] != Status.CONVERGED:
             raise ConvergenceError(
                 f"lambda_min at beta_SG did not converge in {self.max_rounds} rounds; "

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ksse.solver.operator import LARGEST_STRENGTH, SAFE_GAP, Batch, Goal, Operator, Round
+from ksse.solver.operator import LARGEST_STRENGTH, SAFE_GAP, Batch, Operator, Round, StoppingRule
 
 MAX_ROUNDS = 200
 FLAT_SLOPE = 0.1  # below this |d lambda / d ln beta|, a small residual no longer fixes beta
@@ -20,7 +20,7 @@ _LARGEST_STEP = 1.5  # the most by which one round multiplies or divides beta
 _STEEPEST_SLOPE = 20
 _SLOPE_REUSE = 0.02  # while beta and the free estimate move less, an exact slope still holds
 _MOST_SPREAD = 10  # N sum v^4, which is 1 for an even vector and 3 for a Gaussian one
-_MOST_RIVALS = 8
+_MAX_SECOND_STARTS = 8
 _MISS_CHANCE = 0.003  # roughly, that a second start overlooks a lower state which is there
 
 
@@ -73,16 +73,16 @@ class Search:
 
     def solve(self, rows: np.ndarray, expected_gap: np.ndarray, seed: int) -> None:
         """Settle `rows`, and confirm from a second start each one that could hide a lower state."""
-        self.settle(rows)
+        self.iterate(rows)
         rows = rows[(self._doubtful | (expected_gap < SAFE_GAP) | self._strong())[rows]]
-        for attempt in range(_MOST_RIVALS):
+        for attempt in range(_MAX_SECOND_STARTS):
             rows = self._adopt_lower_states(rows, seed + attempt)
             if not len(rows):
                 return
-            self.settle(rows)
+            self.iterate(rows)
         self.status[rows] = Status.NOT_CONVERGED
 
-    def settle(self, rows: np.ndarray, *, sign_only: bool = False) -> None:
+    def iterate(self, rows: np.ndarray, *, sign_only: bool = False) -> None:
         """Iterate each row until it has a status. With `sign_only`, a clearly positive one ends."""
         self.status[rows], self._exact_at[rows] = Status.NOT_CONVERGED, 0
         self._awaited[rows] = np.inf
@@ -108,10 +108,10 @@ class Search:
     def _strong(self) -> np.ndarray:
         return self.beta * self.largest_coupling > _LINEAR_STRENGTH
 
-    def _measure(self, rows: np.ndarray, **other_goals: Any) -> Round:
+    def _measure(self, rows: np.ndarray, **other_rules: Any) -> Round:
         residual = np.minimum(_SAFETY * self._enough(rows), self._awaited[rows])
-        goal = Goal.of(len(rows), residual, **other_goals)
-        found = self.operator.lanczos(self.batch, rows, self.beta[rows], goal)
+        rule = StoppingRule.of(len(rows), residual, **other_rules)
+        found = self.operator.lanczos(self.batch, rows, self.beta[rows], rule)
         self.eigenvalue[rows], self.vector_residual[rows] = 1 - found.theta, found.residual
         localised = found.quartic * self.operator.graph.size > _MOST_SPREAD
         self._doubtful[rows] |= localised | (found.crowded != 0)
@@ -202,16 +202,16 @@ class Search:
         rows = rows[self.status[rows] != Status.NOT_CONVERGED]
         if not len(rows):
             return rows
-        rivals, size = self.batch.copy_of(rows), self.operator.graph.size
-        vectors = rivals.iterate.div_(rivals.scale)
+        second_starts, size = self.batch.copy_of(rows), self.operator.graph.size
+        vectors = second_starts.iterate.div_(second_starts.scale)
         noise = self._noise(seed)
         # Not a matrix product, which a caller's autocast or TF32 setting would round.
         overlap = (vectors * noise).sum(dim=1, keepdim=True)
         torch.addcmul(noise, vectors, overlap, value=-1, out=vectors)
-        vectors.mul_(rivals.scale)
+        vectors.mul_(second_starts.scale)
         second = Search(
             self.operator,
-            rivals,
+            second_starts,
             self.beta[rows],
             self.largest_coupling[rows],
             tol=self.tol,
@@ -225,9 +225,9 @@ class Search:
         growth = second._measure(every, share=_RESIDUAL_SHARE, level=1 - bar, growth=needed).growth
         second._judge_vector(every, sign_only=True)
         unclear = np.flatnonzero(~(growth > needed) & (second.status == Status.NOT_CONVERGED))
-        second.settle(unclear, sign_only=True)
+        second.iterate(unclear, sign_only=True)
         unsettled = unclear[second.status[unclear] == Status.NOT_CONVERGED]
         self.status[rows[unsettled]] = Status.NOT_CONVERGED
         lower = second.eigenvalue < bar
-        self.batch.iterate[rows[lower]] = rivals.iterate[np.flatnonzero(lower)]
+        self.batch.iterate[rows[lower]] = second_starts.iterate[np.flatnonzero(lower)]
         return rows[lower]

@@ -50,12 +50,12 @@ def extend_embedding(
     resolved = resolve_backend(backend)
     device = backend_device(resolved, queries.device)
     if resolved == "numba":
-        from ksse.solver.numba_inductive import extend
+        from ksse.solver.cpu.inductive import extend
 
         return extend(queries, neighbours, known, couplings, affinity).to(queries.device)
     if resolved == "cuda":
-        from ksse.solver.cuda_check import check_kernels
-        from ksse.solver.cuda_operator import extend_on_gpu
+        from ksse.solver.cuda.check import check_kernels
+        from ksse.solver.cuda.operator import extend_on_gpu
 
         check_kernels(affinity.formula, device)
 

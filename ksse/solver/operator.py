@@ -45,7 +45,7 @@ class Batch:
         )
 
 
-class Goal(NamedTuple):
+class StoppingRule(NamedTuple):
     """When a Lanczos round may end early, one float64 value a row."""
 
     residual: np.ndarray
@@ -56,8 +56,10 @@ class Goal(NamedTuple):
     @staticmethod
     def of(
         count: int, residual: Any, share: Any = 0.0, level: Any = 1.0, growth: Any = np.inf
-    ) -> "Goal":
-        return Goal(*(np.full(count, value, float) for value in (residual, share, level, growth)))
+    ) -> "StoppingRule":
+        return StoppingRule(
+            *(np.full(count, value, float) for value in (residual, share, level, growth))
+        )
 
 
 class Round(NamedTuple):
@@ -66,7 +68,7 @@ class Round(NamedTuple):
     theta: np.ndarray  # the highest Ritz value
     residual: np.ndarray  # ||M v - theta v||
     crowded: np.ndarray  # nonzero if another Ritz value lies within SAFE_GAP
-    # The last Lanczos polynomial at `Goal.level`, or 0 if theta is not below that. The start's
+    # The last Lanczos polynomial at the rule's level, or 0 if theta is not below that. The start's
     # overlap with any eigenvector at or above the level is at most 1 / growth.
     growth: np.ndarray
     weight: np.ndarray  # ||S v||^2
@@ -95,10 +97,12 @@ class Operator(ABC):
         """
 
     @abstractmethod
-    def lanczos(self, batch: Batch, rows: np.ndarray, beta: np.ndarray, goal: Goal) -> Round:
+    def lanczos(
+        self, batch: Batch, rows: np.ndarray, beta: np.ndarray, rule: StoppingRule
+    ) -> Round:
         """Improve `batch.iterate[rows]` in place, and leave S in `batch.scale[rows]`.
 
-        A row stops after `ROUND_STEPS` products, once its growth exceeds the goal's, or once its
+        A row stops after `ROUND_STEPS` products, once its growth exceeds the rule's, or once its
         residual is small enough. The start need not be normalised.
         """
 

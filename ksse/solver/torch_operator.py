@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ksse.affinity import Affinity
-from ksse.solver.operator import ROUND_STEPS, SAFE_GAP, Batch, Goal, Operator, Round
+from ksse.solver.operator import ROUND_STEPS, SAFE_GAP, Batch, Operator, Round, StoppingRule
 
 _STEPS_BETWEEN_CHECKS = 6  # each check waits for the device
 _BATCH_EDGE_VALUES_ON_CPU = 1 << 21  # larger batches fall out of cache
@@ -51,10 +51,12 @@ class TorchOperator(Operator):
 
         return scale, multiply
 
-    def lanczos(self, batch: Batch, rows: np.ndarray, beta: np.ndarray, goal: Goal) -> Round:
+    def lanczos(
+        self, batch: Batch, rows: np.ndarray, beta: np.ndarray, rule: StoppingRule
+    ) -> Round:
         scale, multiply = self.scaled_product(batch, rows, beta)
         start = batch.iterate[rows].T / scale
-        vectors, crowded, growth = _highest_ritz_vectors(multiply, start, goal)
+        vectors, crowded, growth = _highest_ritz_vectors(multiply, start, rule)
         product = multiply(vectors)
         theta = (vectors * product).sum(dim=0)
         iterate = scale * vectors
@@ -121,9 +123,9 @@ def _unit_columns(vectors: torch.Tensor) -> torch.Tensor:
 
 
 def _highest_ritz_vectors(
-    multiply: Callable[[torch.Tensor], torch.Tensor], start: torch.Tensor, goal: Goal
+    multiply: Callable[[torch.Tensor], torch.Tensor], start: torch.Tensor, rule: StoppingRule
 ) -> tuple[torch.Tensor, np.ndarray, np.ndarray]:
-    """Lanczos on all columns at once. Each keeps the first result that meets its own goal."""
+    """Lanczos on all columns at once. Each keeps the first result that meets its own rule."""
     count = start.shape[1]
     basis = [_unit_columns(start.contiguous())]
     diagonal, coupling = start.new_zeros(2, ROUND_STEPS, count)
@@ -150,11 +152,11 @@ def _highest_ritz_vectors(
             mixture[open_columns, :size] = mixtures[open_columns, :, -1]
             crowded[open_columns] = ((values > values[:, -1:] - SAFE_GAP).sum(1) > 1)[open_columns]
             with np.errstate(all="ignore"):
-                factors = np.maximum(goal.level[:, None] - values, 0) / lower
+                factors = np.maximum(rule.level[:, None] - values, 0) / lower
                 growth[open_columns] = np.nan_to_num(factors.prod(axis=1))[open_columns]
-            enough = np.maximum(goal.residual, goal.share * np.abs(1 - values[:, -1]))
+            enough = np.maximum(rule.residual, rule.share * np.abs(1 - values[:, -1]))
             residual = np.abs(lower[:, -1] * mixtures[:, -1, -1])
-            open_columns &= (residual > enough) & (growth <= goal.growth)
+            open_columns &= (residual > enough) & (growth <= rule.growth)
             if not open_columns.any():
                 break
         basis.append(_unit_columns(product))

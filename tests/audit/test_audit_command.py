@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from ksse.cli.audit import _parameters
-from ksse.runs.audit.measurements import Trial
+from ksse.audit.measurements import Trial
+from ksse.cli.commands.audit import _parameters
 from tests.audit.audits import SMALL_AUDIT, main, read_audit, save_features
 
 

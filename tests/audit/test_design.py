@@ -1,7 +1,7 @@
 import pytest
 
 from ksse import InputError
-from ksse.runs.audit.design import AuditGrid, Cell
+from ksse.audit.design import AuditGrid, Cell
 
 PAPER = AuditGrid([28, 34, 48], [20, 30, 45], [5, 10, 15])
 

@@ -3,16 +3,16 @@ import numpy as np
 import torch
 
 from ksse import KSSEClassifier
-from ksse.data import Split
-from ksse.runs.audit.leaks import hits_in_balanced_blocks
+from ksse.audit.leaks import hits_in_balanced_blocks
+from ksse.features.sets import Split
 from tests.audit.audits import read_audit, read_stages
 
 
 def test_only_the_audit_can_reach_leaky_placement():
     imports = grimp.build_graph("ksse", cache_dir=None)
-    importers = imports.find_downstream_modules("ksse.runs.audit.leaks")
-    assert {name for name in importers if not name.startswith("ksse.runs.audit.")} == {
-        "ksse.cli.audit"
+    importers = imports.find_downstream_modules("ksse.audit.leaks")
+    assert {name for name in importers if not name.startswith("ksse.audit.")} == {
+        "ksse.cli.commands.audit"
     }
 
 

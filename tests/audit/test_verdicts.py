@@ -5,9 +5,9 @@ import pytest
 import torch
 from scipy import stats
 
-from ksse.runs.audit.claims import Evidence, findings
-from ksse.runs.audit.design import AuditGrid
-from ksse.runs.audit.verdicts import beats, paired_interval, within
+from ksse.audit.claims import Evidence, findings
+from ksse.audit.design import AuditGrid
+from ksse.audit.verdicts import beats, paired_interval, within
 from tests.audit.audits import read_audit, read_stages
 
 LEAKY_STAGES = ("sorted", "sorted_short", "sorted_fft")

@@ -14,10 +14,11 @@ from PIL import Image
 
 from ksse.cli.compose import compose
 from ksse.cli.main import main
-from ksse.data import Backbone, Digits, Folder, load_features, saved_backbone
+from ksse.data import Backbone, Digits, Folder, saved_backbone
 from ksse.data.images import ImageArray
 from ksse.data.views.augmentation import Augmentation
 from ksse.errors import InputError
+from ksse.features.load import load_features
 from ksse.modules.pretraining.encoder import Encoder, Projector
 from ksse.modules.pretraining.module import Pretraining, Training
 from ksse.resources import shipped_directory

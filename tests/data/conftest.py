@@ -4,7 +4,8 @@ import signal
 import pytest
 
 from ksse.cli.main import main
-from ksse.data import Folder, load_features
+from ksse.data import Folder
+from ksse.features.load import load_features
 from tests.data.pictures import TINY, split_folders
 from tests.runs.harness import Outcome
 

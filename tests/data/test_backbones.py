@@ -11,11 +11,11 @@ from safetensors.torch import save_file
 from torchvision.transforms import functional
 
 from ksse.data import Backbone, Compute, saved_backbone
-from ksse.data.extract import extract
 from ksse.data.fusion import fuse
 from ksse.data.images import ImageFiles
 from ksse.data.network import create_network, save_backbone
 from ksse.errors import InputError
+from ksse.features.extract import extract
 from tests.data.pictures import TINY, picture, save
 
 

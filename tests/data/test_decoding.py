@@ -130,7 +130,7 @@ def test_too_many_pixels_are_refused_from_the_header(size):
 
 
 def test_an_image_that_cannot_fit_in_memory_is_refused_before_decoding(monkeypatch):
-    monkeypatch.setattr("ksse.data.memory._room", lambda: 10**8)
+    monkeypatch.setattr("ksse.memory._room", lambda: 10**8)
     with pytest.raises(UnreadableImageError, match=r"decoding it would take 1\.0 GB"):
         decode(png_that_claims(8000, 8000))
 

@@ -7,7 +7,8 @@ import pytest
 import safetensors.numpy
 import torch
 
-from ksse.data import FeatureFile, memory
+from ksse import memory
+from ksse.data import FeatureFile
 from ksse.errors import InputError
 from tests.data.pictures import assert_same_sets, noted, rows_of
 

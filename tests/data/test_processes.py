@@ -20,7 +20,7 @@ FIVES = Compute("cpu", batch_size=5)  # 24 images: an odd number of batches, the
 STALLING = """
 import sys
 from ksse.cli.main import main
-from ksse.data import store
+from ksse.features import store
 from ksse.modules import extraction
 
 def stall(self, path, content, save=store.Format.save):

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ksse.data import FeatureFile
-from ksse.data.digests import DIGEST
 from ksse.data.splits import hold_out, keep_labels
+from ksse.digests import DIGEST
 from ksse.errors import InputError
 from tests.data.pictures import noted, rows_of
 

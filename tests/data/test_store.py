@@ -115,7 +115,7 @@ def test_a_damaged_cache_mends_itself(root, load, cache, clean, victim):
 
 def test_features_that_cannot_fit_are_refused_and_stay_cached(root, load, cache, monkeypatch):
     load(root)
-    monkeypatch.setattr("ksse.data.memory._room", lambda: 1000)
+    monkeypatch.setattr("ksse.memory._room", lambda: 1000)
     with pytest.raises(InputError, match="images' features would take"):
         load(root)
     assert len(stored_keys(cache)) == IMAGES

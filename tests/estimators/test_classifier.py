@@ -8,8 +8,8 @@ from sklearn.base import clone
 
 import ksse
 from ksse import InputError, KSSEClassifier
-from ksse.estimators.adamw import AdamWRecipe
-from ksse.estimators.layout import plan_shape
+from ksse.estimators.embedding.placement import plan_shape
+from ksse.estimators.linear.adamw import AdamWRecipe
 from tests import truth
 from tests.estimators.samples import blobs
 

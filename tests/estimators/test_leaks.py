@@ -5,7 +5,7 @@ import torch
 
 from ksse import KSSEClassifier, QCGraph, SelfConsistentClassifier, solve_channels
 from ksse.estimators.baselines import LinearProbe, WeightedKNN
-from ksse.estimators.layout import Placement
+from ksse.estimators.embedding.placement import Placement
 from tests.estimators.leaks import InductiveContract, LeakContract
 from tests.estimators.samples import blobs, noise
 

@@ -5,8 +5,8 @@ from scipy.special import log_softmax
 from sklearn.linear_model import LogisticRegression
 
 from ksse import ConvergenceError
-from ksse.estimators import logistic
-from ksse.estimators.logistic import LogisticProblem
+from ksse.estimators.linear import logistic
+from ksse.estimators.linear.logistic import LogisticProblem
 from tests.estimators.samples import blobs
 
 CPU = torch.device("cpu")

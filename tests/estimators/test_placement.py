@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from ksse.estimators.layout import Shape, place_rows
-from ksse.estimators.placement import held_out_rows, merge_rows, row_hashes, stratified_subset
+from ksse.digests import row_hashes
+from ksse.estimators.embedding.placement import Shape, place_rows
+from ksse.estimators.sampling import held_out_rows, merge_rows, stratified_subset
 
 
 def skewed_labels(seed):

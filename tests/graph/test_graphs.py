@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy.sparse import csgraph
 
 from ksse import Graph, InputError, QCGraph, qc_graph, read_qc, write_qc
+from ksse.graph.construction import restore_graph
 
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 
@@ -52,7 +53,7 @@ def test_everything_agrees_with_the_dense_matrix(graph):
     general = Graph.from_edges(graph.edges(), graph.size)
     assert general.expansion == pytest.approx(expansion, abs=0.02)
     for original in (graph, general):
-        assert torch.equal(Graph.from_state(original.state()).edges(), graph.edges())
+        assert torch.equal(restore_graph(original.state()).edges(), graph.edges())
 
 
 @quick

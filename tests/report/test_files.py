@@ -7,10 +7,10 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from ksse.runs.report import figures, heat_maps
-from ksse.runs.report.files import write_report
-from ksse.runs.report.grid import Grid
-from ksse.runs.report.spreadsheet import write_csv
+from ksse.report import figures, heat_maps
+from ksse.report.files import write_report
+from ksse.report.grid import Grid
+from ksse.spreadsheet import write_csv
 
 
 class Page(HTMLParser):

@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 from ksse import InputError
-from ksse.runs.report.findings import findings, notes
-from ksse.runs.report.grid import Grid
-from ksse.runs.report.selection import recorded_selection, select_winner
+from ksse.report.findings import findings, notes
+from ksse.report.grid import Grid
+from ksse.report.selection import recorded_selection, select_winner
 from ksse.runs.sweep import open_runs
 
 # Weight 28 has the best single job and the best test scores; 48 has the best validation mean.

@@ -6,8 +6,8 @@ import torch
 import yaml
 
 import ksse as library
-from ksse.cli.main import SUBCOMMANDS
-from ksse.cli.run import load_dataset
+from ksse.cli.arguments import SUBCOMMANDS
+from ksse.cli.commands.run import load_dataset
 from ksse.estimators.baselines import LinearProbe
 from ksse.runs.model import load_model
 from tests.runs.harness import HEAD, ROOT, assert_same_predictions, read_json, run_fresh

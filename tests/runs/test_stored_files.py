@@ -10,10 +10,11 @@ import xxhash
 
 from ksse import load_model
 from ksse.cli.compose import build
-from ksse.data import CIFAR10, Digits, load_features, saved_backbone
+from ksse.data import CIFAR10, Digits, saved_backbone
 from ksse.data.images import FILE_DIGESTS
+from ksse.diagnose.diagnosis import DIAGNOSIS
+from ksse.features.load import load_features
 from ksse.modules.pretraining.encoder import Encoder
-from ksse.runs.diagnose import DIAGNOSIS
 from ksse.runs.directory import RunDirectory
 from tests.runs.harness import assert_same_predictions, read_json
 
@@ -32,7 +33,7 @@ def features(root, cache):
 
 def test_the_cache_serves_what_the_stored_backbone_computes(tmp_path, monkeypatch):
     computed = features(tmp_path, tmp_path / "empty")
-    monkeypatch.delattr("ksse.modules.extraction.fill_store")
+    monkeypatch.delattr("ksse.features.writing.fill_store")
     cached = features(tmp_path, tmp_path / "cache")
     assert cached.fingerprint == read_json(tmp_path / "run/run.json")["data_fingerprint"]
     torch.testing.assert_close(cached.test.features, computed.test.features, rtol=1e-3, atol=1e-4)

@@ -5,7 +5,7 @@ import signal
 import pytest
 import torch
 
-from ksse.cli.run import score_on_test
+from ksse.cli.commands.run import score_on_test
 from ksse.runs.model import load_model
 from ksse.runs.sweep import open_runs
 from tests.runs.harness import (

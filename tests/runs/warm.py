@@ -11,7 +11,13 @@ from ksse.cli.compose import compose
 
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # CUDA does not survive a fork
 torch.set_num_threads(1)  # nor do OpenMP's threads
-for module in ("cli.run", "cli.launch", "runs.wandb_logger", "data.network", "modules.extraction"):
+for module in (
+    "cli.commands.run",
+    "cli.launch",
+    "runs.wandb_logger",
+    "data.network",
+    "features.writing",
+):
     importlib.import_module(f"ksse.{module}")
 compose("run", [])
 features = np.random.default_rng(0).normal(size=(60, 4)).astype(np.float32)

@@ -13,7 +13,8 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from ksse.solver import cuda_check, cuda_runtime
+from ksse.solver.cuda import check as cuda_check
+from ksse.solver.cuda import runtime as cuda_runtime
 
 SCALARS = {"int": np.int32, "long long": np.int64, "float": np.float32, "double": np.float64}
 POINTEES = {

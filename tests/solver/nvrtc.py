@@ -2,7 +2,7 @@
 
 from cuda.bindings import nvrtc
 
-from ksse.solver.cuda_runtime import NVRTC_OPTIONS
+from ksse.solver.cuda.runtime import NVRTC_OPTIONS
 
 
 def compile_kernels(source: str, architecture: str) -> tuple[bytes, str]:

@@ -11,8 +11,10 @@ import torch
 from ksse import GaussianAffinity, PaperAffinity, qc_graph, solve_channels
 from ksse.errors import BackendError
 from ksse.resources import shipped_directory
-from ksse.solver import cuda_check, cuda_operator, cuda_runtime
-from ksse.solver.operator import ROUND_STEPS, Batch, Goal
+from ksse.solver.cuda import check as cuda_check
+from ksse.solver.cuda import operator as cuda_operator
+from ksse.solver.cuda import runtime as cuda_runtime
+from ksse.solver.operator import ROUND_STEPS, Batch, StoppingRule
 from tests import truth
 from tests.solver.emulation import check_arguments, emulate_gpu, signatures
 from tests.solver.nvrtc import compile_kernels
@@ -97,7 +99,7 @@ def test_rows_past_two_to_the_31_elements(monkeypatch, tmp_path):
     values[rows] = iterate[rows] = torch.from_numpy(mixed_channels(graph.size)[:, 0])
     batch = Batch(values, np.broadcast_to(-0.5, count), np.broadcast_to(0.2, count), iterate, scale)
     beta = np.full(2, 0.1)
-    found = operator.lanczos(batch, rows, beta, Goal.of(2, residual=1e-3))
+    found = operator.lanczos(batch, rows, beta, StoppingRule.of(2, residual=1e-3))
     slope = operator.slope(batch, rows, beta, found.theta)
     assert found.theta[0] == found.theta[1] > 0 and slope[0] == slope[1] > 0
     assert torch.equal(iterate[0], iterate[-1]) and torch.equal(scale[0], scale[-1])

@@ -9,14 +9,16 @@ import numpy as np
 import torch
 
 from ksse.arrays import whole_number
+from ksse.devices import choose_device
+from ksse.digests import row_hashes
 from ksse.errors import InputError
 from ksse.estimators.base import FeatureClassifier
-from ksse.estimators.dense import choose_backend, choose_device, full_precision, gather
+from ksse.estimators.dense import choose_backend, full_precision, gather
 from ksse.estimators.labelled import LabelledRows
-from ksse.estimators.placement import row_hashes, stratified_subset
+from ksse.estimators.sampling import stratified_subset
 from ksse.estimators.scaling import ChannelScale
 from ksse.estimators.self_consistent.geometry import typical
-from ksse.estimators.self_consistent.loop import GroundState, LoopSettings, settle
+from ksse.estimators.self_consistent.loop import GroundState, LoopSettings, self_consistent_field
 from ksse.estimators.self_consistent.nodes import (
     Nodes,
     sortable_labels,
@@ -129,7 +131,9 @@ class SelfConsistentClassifier(FeatureClassifier):
         if self.mode == "inductive":
             # No later query can give meaning to a channel in which all nodes agree.
             self.scale_.factor[nodes.rows.amax(0) == nodes.rows.amin(0)] = 0
-            self.graph_ = settle(nodes.rows.to(device), nodes.labels, self._settings())
+            self.graph_ = self_consistent_field(
+                nodes.rows.to(device), nodes.labels, self._settings()
+            )
         return self._end_fit()
 
     @full_precision()
@@ -169,7 +173,7 @@ class SelfConsistentClassifier(FeatureClassifier):
         chunks = [extra, *self.scale_.chunks(held.features, held.rows, device)]
         rows = trial.followed_by(chunks, len(extra) + len(held), device)
         logits = probe.logits(rows[-len(held) :])
-        scores = settle(rows, trial.labels, self._settings()).scores()[-len(held) :]
+        scores = self_consistent_field(rows, trial.labels, self._settings()).scores()[-len(held) :]
         ratio = (len(extra) + len(held)) / len(trial.labels)
         return Trust.measure(scores.cpu(), logits.cpu(), torch.from_numpy(held.labels), ratio)
 
@@ -186,7 +190,7 @@ class SelfConsistentClassifier(FeatureClassifier):
             which, answered = np.concatenate([answered, block]), answered[:0]
             asked = torch.from_numpy(node[which]).to(device)
             logits = self.probe_.logits(rows)[asked]
-            ground = settle(rows, nodes.labels, self._settings())
+            ground = self_consistent_field(rows, nodes.labels, self._settings())
             counts = self.n_labelled_, self.n_unlabelled_ + len(block)
             blend = self.trust_.probabilities(ground.scores()[asked], logits, *counts)
             yield which, self.trust_.following_skew(blend, logits, nodes.labels, ground.skewed)

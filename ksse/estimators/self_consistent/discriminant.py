@@ -5,8 +5,8 @@ from typing import Self
 
 import torch
 
-from ksse.estimators.dense import inner_products
 from ksse.estimators.self_consistent.geometry import TINY, on_sphere, sphere_height
+from ksse.onednn import inner_products
 
 _LEAST_SHRINKAGE = 0.1
 _LARGEST_OWN_SHARE = 0.9  # a class's only member cannot be taken out of it

@@ -6,7 +6,8 @@ from typing import Self
 import torch
 from torch.nn.functional import normalize, pad
 
-from ksse.estimators.dense import inner_products, row_chunks
+from ksse.arrays import row_chunks
+from ksse.onednn import inner_products
 
 _LONGEST_ROW = 30.0  # in median lengths, so that one wild row cannot move the others' axes
 _ONE_SIDED_SKEW = 0.75  # between a symmetric channel's 0 and a rectified Gaussian's 1.6
@@ -17,7 +18,7 @@ TINY = 1e-12
 
 
 @dataclass(frozen=True)
-class Tempering:
+class RobustScaling:
     """Keeps a few large values, or a few loud channels, from deciding every distance."""
 
     longest: float

@@ -10,7 +10,12 @@ from ksse.estimators.neighbours import nearest_neighbours
 from ksse.estimators.self_consistent import spins
 from ksse.estimators.self_consistent.balance import Balance
 from ksse.estimators.self_consistent.discriminant import Discriminant, second_moments
-from ksse.estimators.self_consistent.geometry import TINY, Tempering, half_whitened, principal_axes
+from ksse.estimators.self_consistent.geometry import (
+    TINY,
+    RobustScaling,
+    half_whitened,
+    principal_axes,
+)
 
 MARGIN = 3.0  # the mean lead of a row's best class over its second, in nats
 _NEAREST_TO_CRITICAL = 0.95
@@ -40,7 +45,7 @@ class LoopSettings:
 class GroundState:
     """Where the loop settled, with all that is needed to score a row that comes later."""
 
-    tempering: Tempering
+    tempering: RobustScaling
     axes: torch.Tensor  # (d, D)
     head: Discriminant
     gain: float  # turns the head's cosines into logits
@@ -82,17 +87,19 @@ class GroundState:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        tempering, head = Tempering(**state["tempering"]), Discriminant(**state["head"])
+        tempering, head = RobustScaling(**state["tempering"]), Discriminant(**state["head"])
         return cls(**{**state, "tempering": tempering, "head": head})
 
 
-def settle(rows: torch.Tensor, labels: torch.Tensor, settings: LoopSettings) -> GroundState:
+def self_consistent_field(
+    rows: torch.Tensor, labels: torch.Tensor, settings: LoopSettings
+) -> GroundState:
     """Run the loop on `rows` (N, D), overwriting them. The first carry `labels`, of every class."""
     known, device, labels = len(labels), rows.device, labels.to(rows.device)
     truth = one_hot(labels, settings.classes).float()
     guesses = (len(rows) - known) / settings.classes
     fraction = critical_fraction(known / settings.classes, guesses)
-    tempering = Tempering.of_rows(rows)
+    tempering = RobustScaling.of_rows(rows)
     axes, points = principal_axes(tempering.in_place(rows), settings.components)
     weights = torch.ones(len(rows), device=device)
     weights[:known] = max(1, guesses / _GUESSES_IN_HEAD)

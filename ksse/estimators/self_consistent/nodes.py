@@ -8,9 +8,11 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from ksse.estimators.dense import gather, row_chunks
+from ksse.arrays import row_chunks
+from ksse.digests import row_hashes
+from ksse.estimators.dense import gather
 from ksse.estimators.labelled import LabelledRows
-from ksse.estimators.placement import row_hashes, stratified_subset
+from ksse.estimators.sampling import stratified_subset
 from ksse.estimators.scaling import ChannelScale
 
 UNLABELLED = -1

@@ -5,10 +5,11 @@ from typing import Any, Self
 
 import torch
 
-from ksse.estimators.dense import inner_products, row_chunks
-from ksse.estimators.head import choose_penalty
-from ksse.estimators.logistic import LogisticProblem
+from ksse.arrays import row_chunks
+from ksse.estimators.linear.head import choose_penalty
+from ksse.estimators.linear.logistic import LogisticProblem
 from ksse.estimators.self_consistent.geometry import on_sphere, sphere_height, typical
+from ksse.onednn import inner_products
 
 _UNTUNED_PENALTY = 100.0  # with one row a class, it changes little but the logits' scale
 _TOLERANCE = 1e-4

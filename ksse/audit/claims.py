@@ -1,0 +1,183 @@
+"""The claims, each tied to the measurements that decide it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ksse.audit.design import PAPER_SIZE, AuditGrid, Cell
+from ksse.audit.measurements import CLIP, LONGEST_CYCLE
+from ksse.audit.verdicts import NOT_MEASURED, Finding, beats, within
+from ksse.runs.run import Stored
+
+_PAPER_CLASSES, _PAPER_FROZEN, _PAPER_PARAMETERS = 1000, 40_000, 21.24
+_PAPER_MARGIN = 6.4  # over EfficientNet-B4's own linear classifier
+_TRENDS = {
+    "column_weight": "rises with column weight",
+    "nodes_per_class": "rises with nodes per class",
+    "thawed_per_class": "falls with thawed per class",
+}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    seeds: list[dict[str, Stored]]
+    grid: AuditGrid
+    channels: int
+    backbone_parameters: int | None  # None if the features did not come from the named backbone
+
+    def values(self, stage: str, name: str) -> list[Any]:
+        return [seed[stage][name] for seed in self.seeds]
+
+    def hits(self, stage: str, name: str = "hits") -> np.ndarray:
+        return np.stack(self.values(stage, name))
+
+
+def findings(evidence: Evidence) -> list[Finding]:
+    sections = _accuracy, _fft, _leaks, _trends, _theory, _surgery, _parameters
+    return [finding for section in sections for finding in section(evidence)]
+
+
+def _accuracy(evidence: Evidence) -> Iterator[Finding]:
+    for stage, protocol in ("default", "default"), (evidence.grid.best.name, "paper"):
+        for rival, title in ("probe", "the linear probe"), ("knn", "k-NN"):
+            yield beats(
+                f"{protocol}_beats_{rival}",
+                f"KSSE beats {title} on the same rows, {protocol} protocol",
+                evidence.hits(stage),
+                evidence.hits(stage, rival),
+            )
+    yield beats(
+        "paper_margin",
+        f"KSSE beats the probe by the paper's {_PAPER_MARGIN} points, default protocol",
+        evidence.hits("default"),
+        evidence.hits("default", "probe"),
+        by=_PAPER_MARGIN,
+    )
+    yield beats(
+        "transductive_beats_inductive",
+        "Transductive KSSE beats inductive",
+        evidence.hits("default"),
+        evidence.hits("default", "inductive"),
+    )
+
+
+def _fft(evidence: Evidence) -> Iterator[Finding]:
+    exact = np.mean(evidence.values("exact", "residual"))
+    for stage, setting in ("fft", "its own beta"), ("fft_at_exact_beta", "the exact beta"):
+        claim = f"The FFT solver's residual is under 1e-6, at {setting}"
+        finding = within(stage, claim, evidence.values(stage, "residual"), "{:.2g}", most=1e-6)
+        yield finding.noting(f"exact solver {exact:.0e}")
+    yield beats(
+        "fft_accuracy",
+        "The FFT solver is within 1 point of the exact one",
+        evidence.hits("fft"),
+        evidence.hits("exact"),
+        by=-1,
+    )
+
+
+def _leaks(evidence: Evidence) -> Iterator[Finding]:
+    for stage, control, setting in (
+        ("sorted", "exact", "long shifts"),
+        ("sorted_short", "exact", "short shifts"),
+        ("sorted_fft", "fft", "FFT solver"),
+    ):
+        finding = beats(
+            f"leak_{stage}",
+            f"Sorting nodes by true class raises accuracy, {setting}",
+            evidence.hits(stage),
+            evidence.hits(control),
+            leak=True,
+        )
+        converged = np.mean(evidence.values(stage, "converged"))
+        yield finding if converged > 0.995 else finding.noting(f"{converged:.0%} converged")
+    yield beats(
+        "leak_balanced_blocks",
+        "Balancing blocks by true class raises accuracy",
+        evidence.hits("default", "balanced"),
+        evidence.hits("default"),
+        leak=True,
+    )
+    cells = evidence.grid.cells
+    hits = np.stack([evidence.hits(cell.name) for cell in cells])  # (cells, seeds, queries)
+    validation = np.array([evidence.values(cell.name, "validation") for cell in cells])
+    seeds = np.arange(len(evidence.seeds))
+    yield beats(
+        "leak_grid_on_test",
+        f"Choosing among the {len(cells)} cells on test raises accuracy",
+        hits[hits.mean(axis=2).argmax(axis=0), seeds],
+        hits[validation.argmax(axis=0), seeds],
+        leak=True,
+    )
+
+
+def _trends(evidence: Evidence) -> Iterator[Finding]:
+    grid = evidence.grid
+    for axis in Cell._fields:
+        cells = grid.along(axis)
+        worst = cells[-1] if cells[0] == grid.best else cells[0]
+        values = ", ".join(str(getattr(cell, axis)) for cell in cells)
+        steps = ", ".join(f"{100 * evidence.hits(cell.name).mean():.1f}" for cell in cells)
+        yield beats(
+            f"trend_{axis}",
+            f"Accuracy {_TRENDS[axis]} ({values})",
+            evidence.hits(grid.best.name),
+            evidence.hits(worst.name),
+        ).noting(f"in turn {steps}")
+    yield beats(
+        "trend_labels",
+        "Control: the probe also gains from the larger graph's labelled rows",
+        evidence.hits(grid.best.name, "probe"),
+        evidence.hits(grid.smallest.name, "probe"),
+    )
+
+
+def _theory(evidence: Evidence) -> Iterator[Finding]:
+    best, percent = evidence.grid.best.name, "{:.2%}"
+    size = evidence.values(best, "size")[0]
+    drift = f"Beta drifts under 1% over blocks, N = {size:,}"
+    for name, claim, most in (
+        ("beta_spread", "Beta's spread over channels is at most 0.5%", 0.005),
+        ("beta_drift_median", f"{drift}: median channel", 0.01),
+        ("beta_drift_max", f"{drift}: worst channel", 0.01),
+    ):
+        yield within(name, claim, evidence.values(best, name), percent, most=most)
+    for key, stage, name, subject in (
+        ("tanner_girth_here", best, "tanner_girth", f"Tanner graph, N = {size:,}"),
+        ("tanner_girth", "girth", "tanner", f"Tanner graph, N = {PAPER_SIZE:,}"),
+        ("interaction_girth", "girth", "interaction", f"interaction graph, N = {PAPER_SIZE:,}"),
+    ):
+        claim = f"Girth is at least 6: {subject}"
+        yield within(key, claim, evidence.values(stage, name), "{:g}", least=6)
+    for name, setting in ("dobrushin", "no clip"), ("dobrushin_clipped", f"clip {CLIP}"):
+        claim = f"The Dobrushin number is at most 1/4, {setting}"
+        yield within(name, claim, evidence.values(best, name), "{:.2f}", most=0.25)
+    claim = f"The exchange-correlation error is under 1% a node, cycles up to {LONGEST_CYCLE}"
+    yield within("loop_error", claim, evidence.values(best, "loop_error"), "{:.3%}", most=0.01)
+
+
+def _surgery(evidence: Evidence) -> Iterator[Finding]:
+    cell = evidence.grid.sparsest
+    yield beats(
+        "surgery",
+        f"Surgery raises accuracy, column weight {cell.column_weight}",
+        evidence.hits("surgery"),
+        evidence.hits(cell.name),
+    ).noting(f"{np.mean(evidence.values('surgery', 'moves')):.1f} moves")
+
+
+def _parameters(evidence: Evidence) -> Iterator[Finding]:
+    """Counted at the paper's shape, whatever the data's."""
+    head, frozen = _PAPER_CLASSES * (evidence.channels + 1), _PAPER_FROZEN * evidence.channels
+    for key, subject, beside_backbone in (
+        ("parameters", f"backbone and a {_PAPER_CLASSES:,}-class head", head),
+        ("stored_values", f"with the {_PAPER_FROZEN:,} frozen nodes' features", head + frozen),
+    ):
+        claim = f"At most {_PAPER_PARAMETERS}M parameters: {subject}"
+        if evidence.backbone_parameters is None:
+            yield Finding(key, claim, "the features are not from `backbone`", NOT_MEASURED)
+        else:
+            millions = (evidence.backbone_parameters + beside_backbone) / 1e6
+            yield within(key, claim, [millions], "{:.2f}M", most=_PAPER_PARAMETERS)

@@ -1,0 +1,1 @@
+"""Placement on the graph, the solve, and blocks of queries."""

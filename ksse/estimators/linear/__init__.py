@@ -1,0 +1,1 @@
+"""The linear head that every classifier shares."""

@@ -1,0 +1,1 @@
+"""From images to features: extraction, the cache, and a data set's splits."""
