@@ -17,6 +17,8 @@ _PUBLIC_NAMES = {
     "ksse.estimators.baselines": ["LinearProbe", "WeightedKNN"],
     "ksse.estimators.classifier": ["KSSEClassifier"],
     "ksse.estimators.self_consistent": ["SelfConsistentClassifier"],
+    "ksse.features.api": ["extract_features"],
+    "ksse.report.results": ["load_results"],
     "ksse.graph": ["Graph", "QCGraph", "qc_graph", "read_qc", "write_qc"],
     "ksse.audit.design": ["AuditGrid"],
     "ksse.runs.loggers": ["Logger"],

@@ -12,6 +12,8 @@ SUBCOMMANDS = {
     "resume": "continue a run or a sweep from its directory",
     "report": "write a run's or a sweep's report; score the winner on test",
     "predict": "classify images with a saved model",
+    "embed": "write the embedding of images under a saved model",
+    "cache": "list the feature cache, or prune it",
     "audit": "test the paper's claims on a data set",
     "diagnose": "show the cycles, frustration and Bethe quantities of a run or a graph",
     "pretrain": "learn a backbone without labels",
