@@ -8,6 +8,7 @@ defaults:
 backbone:
   pretrained: false
   size: null # null is the images' own size if they are small and alike, else the model's
+  crop: null # new weights are evaluated on the whole image
   small_stem: auto # a 3 x 3 stem without stride or pooling; auto: for a ResNet up to 64 px
   model_kwargs: {} # for timm.create_model
 

@@ -48,7 +48,9 @@ def compare_losses(size: int, dimension: int) -> None:
 
 def noise_pairs(shape: tuple[int, ...], augmentation: Augmentation) -> TrainingPairs:
     pixels = np.random.default_rng(0).integers(256, size=(BATCH, *shape), dtype=np.uint8)
-    reader = ViewReader(ImageArray(pixels, "noise"), Backbone(size=shape[0]), augmentation)
+    reader = ViewReader(
+        ImageArray(pixels, "noise"), Backbone(size=shape[0], crop=None), augmentation
+    )
     return TrainingPairs(reader, np.arange(BATCH), BATCH, 0, slice(None))
 
 

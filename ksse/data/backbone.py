@@ -17,8 +17,13 @@ from ksse.storage import Format, atomic_path
 
 BACKBONE_FILE = Format("ksse-backbone", 1)
 PRECISIONS = ("float32", "bfloat16", "float16")
+CROP_MODES = ("center", "squash", "border")
 MAX_SIZE = 4096
 MAX_CARRIED_BYTES = 500 * 10**6
+
+# Descriptions name the feature caches. These fields are left out while they are unset, so that
+# the caches written before the fields existed keep their names.
+_OPTIONAL_FIELDS = ("crop_mode",)
 
 
 @dataclass(frozen=True)
@@ -32,12 +37,14 @@ class Backbone:
     model_kwargs: dict[str, Any] = field(default_factory=dict)
     small_stem: bool = False  # a 3 x 3 first convolution with no stride or pooling
     size: int | None = None
-    crop: float | None = None  # None: the whole image; else this share of its shorter side
+    # "auto" is the weights' own crop, None the whole image, a number that share of the short side.
+    crop: float | str | None = "auto"
     interpolation: str | None = None
     mean: list[float] | None = None
     std: list[float] | None = None
     precision: str = "auto"
     weights_digest: str | None = None  # if set, other weights are refused
+    crop_mode: str | None = None  # how timm applies `crop`; "auto" fills it in
 
     def __post_init__(self) -> None:
         whole_number(self.seed, "backbone.seed", minimum=0)
@@ -51,19 +58,26 @@ class Backbone:
             )
         if self.size is not None and whole_number(self.size, "backbone.size") > MAX_SIZE:
             raise InputError(f"backbone.size must be at most {MAX_SIZE}, not {self.size}")
-        if self.crop is not None and positive_number(self.crop, "backbone.crop") > 1:
+        if self.crop_mode not in (None, *CROP_MODES):
+            choices = ", ".join(CROP_MODES)
+            raise InputError(f"backbone.crop_mode must be {choices}, not {self.crop_mode!r}")
+        if isinstance(self.crop, str) and self.crop != "auto":
+            raise InputError(f"backbone.crop must be auto, null or a number, not {self.crop!r}")
+        share = 1 if self.crop in (None, "auto") else positive_number(self.crop, "backbone.crop")
+        if share > 1 and self.crop_mode is None:  # timm pads the images of a few weights.
             raise InputError(f"backbone.crop must be at most 1, not {self.crop}")
         if self.precision not in ("auto", *PRECISIONS):
             choices = ", ".join(PRECISIONS)
             raise InputError(f"backbone.precision must be auto, {choices}, not {self.precision!r}")
-        self._resampling()
+        self.resampling()
         for name, values in {"mean": self.mean, "std": self.std}.items():
             if values is not None and not (isinstance(values, list | tuple) and len(values) == 3):
                 raise InputError(f"backbone.{name} must list three numbers, not {values!r}")
 
     def description(self) -> dict[str, Any]:
         """JSON values, from which `Backbone(**description)` builds this again."""
-        return json.loads(json.dumps(asdict(self), default=str))
+        values = json.loads(json.dumps(asdict(self), default=str))
+        return {k: v for k, v in values.items() if v is not None or k not in _OPTIONAL_FIELDS}
 
     def weights_file(self) -> Path | None:
         if self.weights_path is None:
@@ -79,16 +93,13 @@ class Backbone:
             raise InputError("backbone.size is not known until the backbone is resolved")
         return self.size
 
-    def resize(self, image: Image.Image) -> Image.Image:
-        """Crop and scale in one step, so that a long, thin image never becomes a huge one."""
-        width, height = image.size
-        box = None
-        if self.crop is not None:
-            side = min(width, height) * self.crop
-            box = ((width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2)
-        return image.resize((self.side, self.side), self._resampling(), box, reducing_gap=3)
+    @property
+    def crop_share(self) -> float:
+        if isinstance(self.crop, str):
+            raise InputError("backbone.crop is not known until the backbone is resolved")
+        return self.crop or 1.0
 
-    def _resampling(self) -> Image.Resampling:
+    def resampling(self) -> Image.Resampling:
         try:
             return Image.Resampling[str(self.interpolation or "bicubic").upper()]
         except KeyError:

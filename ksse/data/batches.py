@@ -11,6 +11,7 @@ from torch.utils.data import Dataset
 from ksse.data.backbone import Backbone
 from ksse.data.decoding import DRAFT_SIDE, UnreadableImageError
 from ksse.data.images import Images, unreadable
+from ksse.data.resizing import resize
 from ksse.digests import pixel_digest
 from ksse.errors import InputError
 from ksse.memory import require_memory
@@ -63,6 +64,6 @@ class ImageBatches(Dataset[Batch]):
     def _prepare(self, row: int, key: bytes) -> tuple[np.ndarray, bytes]:
         image = self.images.load(row, key)
         content = pixel_digest(image)
-        if self.backbone.side > DRAFT_SIDE * (self.backbone.crop or 1):
+        if self.backbone.side > DRAFT_SIDE * self.backbone.crop_share:
             image = self.images.load(row, key, full_size=True)
-        return np.asarray(self.backbone.resize(image)), content
+        return resize(self.backbone, image), content

@@ -51,6 +51,9 @@ def resolve(backbone: Backbone, network: nn.Module) -> Backbone:
             "before, so its features would not match; supply the original weights file"
         )
     published = resolve_model_data_config(network)
+    if backbone.crop == "auto":
+        mode = backbone.crop_mode or published["crop_mode"]
+        backbone = replace(backbone, crop=float(published["crop_pct"]), crop_mode=mode)
     return replace(
         backbone,
         size=backbone.size or published["input_size"][-1],

@@ -77,7 +77,7 @@ def test_colours_are_distributed_as_torchvisions():
 
 def reader(images, size, **settings):
     return ViewReader(
-        images, Backbone(size=size, interpolation="bicubic"), Augmentation(**settings)
+        images, Backbone(size=size, crop=None, interpolation="bicubic"), Augmentation(**settings)
     )
 
 

@@ -88,7 +88,7 @@ def test_fusion_leaves_no_batch_norm(name):
 def test_local_weights_give_timms_own_features_at_its_own_size(tmp_path, paths, features, suffix):
     network, file = as_if_trained("test_efficientnet"), tmp_path / f"weights{suffix}"
     (save_file if suffix == ".safetensors" else torch.save)(network.state_dict(), file)
-    found = features(Backbone("test_efficientnet", weights_path=file, precision="float32"))
+    found = features(Backbone("test_efficientnet", file, crop=None, precision="float32"))
     truth = plain_timm(network, map(Image.open, paths), 160)
     assert relative_error(found, truth) < 1e-5 < 1e-3 < relative_error(found.roll(1, 0), truth)
 
@@ -139,6 +139,7 @@ def test_without_a_network_the_message_says_how_to_supply_weights(tmp_path, feat
         ({"model_kwargs": {"global_pool": ""}}, "one pooled vector"),
         ({"size": 100_000}, "at most 4096"),
         ({"crop": 1.5}, "at most 1"),
+        ({"crop": "centre"}, "auto, null or a number"),
         ({"precision": "half"}, "precision must be"),
         ({"pretrained": "no"}, "true or false"),
     ],
@@ -151,6 +152,7 @@ def test_bad_settings_are_named(features, setting, cause):
 def test_a_gpu_gets_reduced_precision_large_batches_and_decoders(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: True)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(48), raising=False)
     compute = Compute(devices=-1)

@@ -12,6 +12,7 @@ from torchvision.transforms.v2.functional import resized_crop
 
 from ksse.data.backbone import Backbone
 from ksse.data.images import ImageArray, Images
+from ksse.data.resizing import resize
 from ksse.data.views.augmentation import Augmentation
 from ksse.data.views.rendering import RawViews
 
@@ -32,7 +33,7 @@ class ViewReader:
         whole = self.backbone.crop is None
         if whole and isinstance(images, ImageArray) and images.pixels.shape[1:3] == shape:
             return RawViews(_channels_first(images.pixels[rows]))
-        return RawViews(_stack(self.backbone.resize(images.load(row)) for row in rows.tolist()))
+        return RawViews(_stack(resize(self.backbone, images.load(row)) for row in rows.tolist()))
 
     def augmented(self, rows: np.ndarray, views: np.ndarray) -> RawViews:
         """`views` is (views an image, rows). The result runs through it in that order."""
@@ -105,7 +106,7 @@ def _unchanged(batch: Any) -> RawViews:
     return batch
 
 
-def _stack(images: Iterable[Image.Image]) -> torch.Tensor:
+def _stack(images: Iterable[Image.Image | np.ndarray]) -> torch.Tensor:
     return _channels_first(np.stack([np.asarray(image) for image in images]))
 
 
