@@ -166,16 +166,17 @@ def limit(_: argparse.Namespace) -> Iterator[Row]:
 
     def measure(thread: int, read_only: bool) -> float:
         _, packets, work = operator._context(thread)
-        work.weights[:] = 1
-        product = partial(add_product, packets, work.weights, work.y, work.product)
+        weights = work.rounded[: packets.lanes]
+        weights[:] = 1
+        product = partial(add_product, packets, weights, work.y, work.product)
         return float(
-            np.median([timed(work.weights.max if read_only else product)[0] for _ in range(2000)])
+            np.median([timed(weights.max if read_only else product)[0] for _ in range(2000)])
         )
 
     for name, read_only in (("reading the weights", True), ("a product", False)):
         with ThreadPoolExecutor(cores) as pool:
             seconds = np.mean(list(pool.map(measure, range(cores), [read_only] * cores)))
-        rate = 4 * operator.graph.edge_count / seconds
+        rate = 2 * operator.graph.edge_count / seconds
         yield {"work": name, "ms": f"{1e3 * seconds:.3f}", "GB/s a core": f"{rate / 1e9:.0f}"}
 
 

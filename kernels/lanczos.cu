@@ -17,6 +17,7 @@ constexpr int WARP = 32;
 constexpr int MAX_THREADS = 1024;
 constexpr int MAX_STEPS = 64;
 constexpr int NODES_PER_THREAD = 4;  // in a circulant they share each diagonal's description
+constexpr int QUERIES_PER_THREAD = 8;
 
 // Quasi-cyclic if side > 0: block row a owns diagonals bounds[a] to bounds[a + 1], and `entries`
 // holds (first node of the block column, shift) for each. Otherwise CSR row bounds and columns.
@@ -256,24 +257,36 @@ struct Tridiagonal {
     }
 };
 
-// The inductive formula, a thread for each value of `queries`. `neighbours` and `known` hold x and y
+// The inductive formula for `count` queries. A thread takes one channel of QUERIES_PER_THREAD
+// consecutive queries, which share each load of a neighbour. `neighbours` and `known` hold x and y
 // of the `degree` nodes that every query joins, and `constants` a row each of mean, gain and limit.
 extern "C" __global__ void __launch_bounds__(MAX_THREADS)
 extend(const float* queries, long long count, int channels, const float* neighbours,
        const float* known, int degree, const float* constants, float per_width, float* out) {
     const long long index = (long long)blockIdx.x * blockDim.x + threadIdx.x;
-    if (index >= count) return;
-    const long long channel = index % channels;
+    const long long channel = index % channels, first = index / channels * QUERIES_PER_THREAD;
+    if (first >= count) return;
     const Coupling coupling{constants[channel], constants[channels + channel],
                             constants[2LL * channels + channel], nullptr};
-    const float x = queries[index];
-    float pull = 0, stiffness = 1;
-    for (long long j = channel; j < (long long)degree * channels; j += channels) {
-        const Bond bond = any_bond(coupling.strength((x - neighbours[j]) * per_width));
-        pull += bond.weight * known[j];
-        stiffness += bond.square;
+    float x[QUERIES_PER_THREAD], pull[QUERIES_PER_THREAD], stiffness[QUERIES_PER_THREAD];
+#pragma unroll
+    for (int q = 0; q < QUERIES_PER_THREAD; ++q) {
+        x[q] = queries[min(first + q, count - 1) * channels + channel];  // spares repeat the last
+        pull[q] = 0, stiffness[q] = 1;
     }
-    out[index] = pull / stiffness;
+#pragma unroll 1
+    for (long long j = channel; j < (long long)degree * channels; j += channels) {
+        const float far_x = neighbours[j], far_y = known[j];
+#pragma unroll
+        for (int q = 0; q < QUERIES_PER_THREAD; ++q) {
+            const Bond bond = any_bond(coupling.strength((x[q] - far_x) * per_width));
+            pull[q] += bond.weight * far_y;
+            stiffness[q] += bond.square;
+        }
+    }
+#pragma unroll
+    for (int q = 0; q < QUERIES_PER_THREAD; ++q)
+        if (first + q < count) out[(first + q) * channels + channel] = pull[q] / stiffness[q];
 }
 
 // The other kernels start with the graph, a zeroed queue of `count` tasks, `slot_size` floats of

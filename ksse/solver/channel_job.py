@@ -45,15 +45,15 @@ class ChannelJob:
         in_place = embedding.device == values.device
         iterate = embedding if in_place else torch.empty_like(values)
         scale = eigenvectors if in_place else torch.empty_like(values)
-        guess = mean_field(values, low, high, self.operator.affinity, out=iterate)
+        guess = mean_field(self.operator, values, low, high, out=iterate)
         beta, expected_gap = _expectations(guess.spectrum, graph)
         extreme = np.abs((guess.similarity_range - mean) / std).max(axis=0)
+        largest = np.minimum(np.fmax(extreme, 1), self.operator.affinity.limit)
         self._use_given_start(columns, beta, iterate, expected_gap)
         search = Search(
             self.operator,
-            Batch(values, mean, std, iterate, scale),
+            Batch(values, mean, std, largest, iterate, scale),
             beta,
-            np.minimum(np.fmax(extreme, 1), self.operator.affinity.limit),
             tol=self.tol,
             max_rounds=self.max_rounds,
             fixed=self.fixed,

@@ -130,10 +130,8 @@ class _Problem:
         operator = self._precise if tol < FLOAT32_TOLERANCE else self._quick
         iterate, ones = start.to(operator.device, operator.dtype, copy=True), np.ones(1)
         values = torch.from_numpy(couplings)[None].to(iterate)
-        batch = Batch(values, 0 * ones, ones, iterate, iterate.clone(), given=True)
-        return Search(
-            operator, batch, beta * ones, ones, tol=tol, max_rounds=self.max_rounds, **settings
-        )
+        batch = Batch(values, 0 * ones, ones, ones, iterate, iterate.clone(), given=True)
+        return Search(operator, batch, beta * ones, tol=tol, max_rounds=self.max_rounds, **settings)
 
     def _fresh_start(self) -> torch.Tensor:
         return torch.from_numpy(1 + self.rng.standard_normal((1, self.graph.size)))

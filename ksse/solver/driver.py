@@ -35,8 +35,8 @@ class Status(StrEnum):
 class Search:
     """Moves each row of a batch to a zero of lambda_min(L) by guarded Newton steps on beta.
 
-    `largest_coupling` bounds |J| in each row. `below` and `above` bracket the crossing, where
-    lambda_min falls, or with `rising` rises. With `fixed`, beta stays and only the vector moves.
+    `below` and `above` bracket the crossing, where lambda_min falls, or with `rising` rises.
+    With `fixed`, beta stays and only the vector moves.
     """
 
     def __init__(
@@ -44,7 +44,6 @@ class Search:
         operator: Operator,
         batch: Batch,
         beta: np.ndarray,
-        largest_coupling: np.ndarray,
         *,
         tol: float,
         max_rounds: int = MAX_ROUNDS,
@@ -52,14 +51,14 @@ class Search:
         rising: bool = False,
         flat_slope: float = FLAT_SLOPE,
     ) -> None:
-        self.operator, self.batch, self.largest_coupling = operator, batch, largest_coupling
+        self.operator, self.batch = operator, batch
         self.tol, self.max_rounds = tol, max_rounds
         self.fixed, self.rising, self.flat_slope = fixed, rising, flat_slope
-        self.ceiling = LARGEST_STRENGTH / largest_coupling
+        self.ceiling = LARGEST_STRENGTH / batch.largest
         self.beta = np.minimum(beta, self.ceiling)
         count = len(beta)
         self.below, self.above = np.zeros(count), np.full(count, np.inf)
-        self.eigenvalue, self.slope, self.vector_residual = np.zeros((3, count))
+        self.eigenvalue, self.slope, self.vector_residual, self._model_error = np.zeros((4, count))
         self._doubtful = np.zeros(count, dtype=bool)
         self._awaited = np.full(count, np.inf)  # the residual that beta is waiting for
         # Where the slope was last computed exactly: beta, the free estimate, and its error.
@@ -106,12 +105,15 @@ class Search:
         return _SAFETY * self.tol * np.where(self.fixed | (steepness < self.flat_slope), 1, share)
 
     def _strong(self) -> np.ndarray:
-        return self.beta * self.largest_coupling > _LINEAR_STRENGTH
+        return self.beta * self.batch.largest > _LINEAR_STRENGTH
 
     def _measure(self, rows: np.ndarray, **other_rules: Any) -> Round:
         residual = np.minimum(_SAFETY * self._enough(rows), self._awaited[rows])
-        rule = StoppingRule.of(len(rows), residual, **other_rules)
+        may_move = not (self.fixed or self.rising)
+        rule = StoppingRule.of(len(rows), residual, may_move=may_move, **other_rules)
         found = self.operator.lanczos(self.batch, rows, self.beta[rows], rule)
+        self.beta[rows] *= found.ratio
+        self._model_error[rows] = found.model_error
         self.eigenvalue[rows], self.vector_residual[rows] = 1 - found.theta, found.residual
         localised = found.quartic * self.operator.graph.size > _MOST_SPREAD
         self._doubtful[rows] |= localised | (found.crowded != 0)
@@ -141,7 +143,7 @@ class Search:
 
     def _judge_crossing(self, rows: np.ndarray) -> None:
         height, descent = self._oriented(rows)
-        at_zero = self.residual[rows] <= self._enough(rows)
+        at_zero = self.residual[rows] + self._model_error[rows] <= self._enough(rows)
         flat = np.abs(descent) < self.flat_slope
         at_ceiling = (self.beta[rows] >= self.ceiling[rows]) & (height > self.vector_residual[rows])
         self.status[rows[at_ceiling]] = Status.NO_CROSSING
@@ -213,7 +215,6 @@ class Search:
             self.operator,
             second_starts,
             self.beta[rows],
-            self.largest_coupling[rows],
             tol=self.tol,
             max_rounds=self.max_rounds,
             fixed=True,

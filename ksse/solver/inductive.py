@@ -64,8 +64,15 @@ def extend_embedding(
 
     extend_chunk = extend_on_gpu if resolved == "cuda" else extend_in_torch
     graph_side = upload(neighbours), upload(known), upload(torch.from_numpy(couplings.T))
+    if queries.numel() <= _VALUES_PER_CHUNK or (resolved == "cuda" and _is_ready(queries, device)):
+        return extend_chunk(upload(queries), *graph_side, affinity).to(queries.device)
     result = queries.new_empty(queries.shape, dtype=torch.float32)
     step = max(1, _VALUES_PER_CHUNK // queries.shape[1])
     for chunk, out in zip(queries.split(step), result.split(step), strict=True):
         out.copy_(extend_chunk(upload(chunk), *graph_side, affinity))
     return result
+
+
+def _is_ready(rows: torch.Tensor, device: torch.device) -> bool:
+    """Whether the kernel can read `rows` where they lie."""
+    return rows.device == device and rows.dtype == torch.float32 and rows.is_contiguous()

@@ -13,6 +13,7 @@ import torch
 
 from ksse.affinity import Affinity
 from ksse.graph import Graph
+from ksse.solver.threads import cached_pieces
 
 ROUND_STEPS = 48
 SAFE_GAP = 0.06  # a second eigenvalue closer than this to the first calls for a second start
@@ -30,6 +31,7 @@ class Batch:
     values: torch.Tensor  # (C, N), or (C, E) if given
     mean: np.ndarray  # (C,) of the similarities over the edges
     std: np.ndarray  # (C,)
+    largest: np.ndarray  # (C,) the largest |J| that the values' range allows
     iterate: torch.Tensor  # (C, N) y = S v, for the unit vector v
     scale: torch.Tensor  # (C, N) the diagonal of S
     given: bool = False
@@ -40,9 +42,22 @@ class Batch:
             values=self.values[rows],
             mean=self.mean[rows],
             std=self.std[rows],
+            largest=self.largest[rows],
             iterate=self.iterate[rows],
             scale=self.scale[rows],
         )
+
+
+class Grid(NamedTuple):
+    """For each row of values, `cells` intervals of equal length."""
+
+    origin: torch.Tensor  # (C, 1)
+    spacing: torch.Tensor  # (C, 1)
+    cells: int
+
+    def locate(self, values: torch.Tensor, rows: slice) -> torch.Tensor:
+        position = (values[rows] - self.origin[rows]).div_(self.spacing[rows])
+        return position.nan_to_num_().clamp_(0, self.cells - 1).long()
 
 
 class StoppingRule(NamedTuple):
@@ -52,13 +67,19 @@ class StoppingRule(NamedTuple):
     share: np.ndarray  # a residual of this times |1 - theta| will also do
     level: np.ndarray  # where `Round.growth` is measured
     growth: np.ndarray
+    may_move: np.ndarray  # nonzero if the round may move beta towards a falling crossing
 
     @staticmethod
     def of(
-        count: int, residual: Any, share: Any = 0.0, level: Any = 1.0, growth: Any = np.inf
+        count: int,
+        residual: Any,
+        share: Any = 0.0,
+        level: Any = 1.0,
+        growth: Any = np.inf,
+        may_move: Any = False,
     ) -> "StoppingRule":
         return StoppingRule(
-            *(np.full(count, value, float) for value in (residual, share, level, growth))
+            *(np.full(count, value, float) for value in (residual, share, level, growth, may_move))
         )
 
 
@@ -73,6 +94,13 @@ class Round(NamedTuple):
     growth: np.ndarray
     weight: np.ndarray  # ||S v||^2
     quartic: np.ndarray  # sum v^4
+    ratio: np.ndarray  # the beta that these figures belong to, over the one asked for
+    model_error: np.ndarray  # a bound on what moving beta has added to the residual
+
+    @staticmethod
+    def unmoved(*figures: np.ndarray) -> "Round":
+        """The end of a round that kept its beta."""
+        return Round._make([*figures, np.ones(len(figures[0])), np.zeros(len(figures[0]))])
 
 
 class Operator(ABC):
@@ -103,7 +131,8 @@ class Operator(ABC):
         """Improve `batch.iterate[rows]` in place, and leave S in `batch.scale[rows]`.
 
         A row stops after `ROUND_STEPS` products, once its growth exceeds the rule's, or once its
-        residual is small enough. The start need not be normalised.
+        residual is small enough. The start need not be normalised. An operator that stores its
+        weights can save a build by moving beta a little and going on, where the rule allows that.
         """
 
     @abstractmethod
@@ -114,6 +143,22 @@ class Operator(ABC):
 
         With a = beta J, an edge adds 2 a cosh(2a) y_i y_j - theta a sinh(2a) (y_i^2 + y_j^2).
         """
+
+    def histogram(self, values: torch.Tensor, grid: Grid) -> torch.Tensor:
+        """(C, cells) how many of each row's values lie in each cell."""
+        counts = values.new_zeros(len(values), grid.cells)
+        ones = values.new_ones(1).expand_as(values)
+        for rows in cached_pieces(*values.shape, values.device):
+            # Sums of ones are exact, so the order of a GPU's atomic adds cannot change a bit.
+            counts[rows].scatter_add_(1, grid.locate(values, rows), ones[rows])
+        return counts
+
+    def look_up(
+        self, values: torch.Tensor, grid: Grid, table: torch.Tensor, out: torch.Tensor
+    ) -> None:
+        """Write to `out` the entry of `table` (C, cells) for each value's cell."""
+        for rows in cached_pieces(*values.shape, values.device):
+            torch.gather(table[rows], 1, grid.locate(values, rows), out=out[rows])
 
     def moments(self, values: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
         """Each row's mean and population std of the similarities over the edges."""

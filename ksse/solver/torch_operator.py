@@ -63,7 +63,8 @@ class TorchOperator(Operator):
         batch.iterate[rows], batch.scale[rows] = iterate.T, scale.T
         residual = _column_norms(product - theta * vectors)
         weight, quartic = _to_host(torch.stack([iterate**2, vectors**4]).sum(dim=1))
-        return Round(_to_host(theta), _to_host(residual), crowded, growth, weight, quartic)
+        measured = _to_host(torch.stack([theta, residual]))
+        return Round.unmoved(*measured, crowded, growth, weight, quartic)
 
     def slope(
         self, batch: Batch, rows: np.ndarray, beta: np.ndarray, theta: np.ndarray

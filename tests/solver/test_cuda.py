@@ -97,7 +97,8 @@ def test_rows_past_two_to_the_31_elements(monkeypatch, tmp_path):
         for name in "abc"
     )
     values[rows] = iterate[rows] = torch.from_numpy(mixed_channels(graph.size)[:, 0])
-    batch = Batch(values, np.broadcast_to(-0.5, count), np.broadcast_to(0.2, count), iterate, scale)
+    mean, std, largest = (np.broadcast_to(value, count) for value in (-0.5, 0.2, 2.5))
+    batch = Batch(values, mean, std, largest, iterate, scale)
     beta = np.full(2, 0.1)
     found = operator.lanczos(batch, rows, beta, StoppingRule.of(2, residual=1e-3))
     slope = operator.slope(batch, rows, beta, found.theta)

@@ -11,51 +11,62 @@ from numba import njit
 from numba.extending import overload
 
 from ksse.solver.cpu import simd
-from ksse.solver.cpu.packets import MARGIN, Packets
+from ksse.solver.cpu.packets import Packets
 from ksse.solver.cpu.simd import LANES, Formula
 
-# Each circulant diagonal is a stream, and there are more than the hardware's prefetcher follows.
-_LOOKAHEAD = 2 * LANES
-_WEIGHTS_AHEAD = 32 * LANES
+SERIES_RANGE = 0.25  # of |beta J|, in which a short series for sinh is exact in float32
 
 Array = np.ndarray
 Lanes = Any
 kernel: Any = njit(cache=True, nogil=True, error_model="numpy")
-inlined = njit(cache=True, forceinline=True, error_model="numpy")
+# Numba would count references to arrays for every packet, which costs more than the arithmetic.
+# Code that allocates nothing can do without.
+_INLINED = {"forceinline": True, "_nrt": False}
+inlined = njit(cache=True, error_model="numpy", **_INLINED)
 
 
-def _at_far_ends(nodes: Array, far: Array, packet: int) -> Lanes:
+def _at_far_ends(nodes: Array, packets: Packets, packet: int) -> Lanes:
     """The values of `nodes` at a packet's far ends."""
 
 
-def _add_to_far_ends(nodes: Array, far: Array, packet: int, values: Lanes) -> None:
+def _add_to_far_ends(nodes: Array, packets: Packets, packet: int, values: Lanes) -> None:
     """The mirror image of a packet's work; a general layout has a packet for that instead."""
 
 
-@overload(_at_far_ends, jit_options={"forceinline": True})
-def _(nodes: Any, far: Any, packet: Any) -> Any:
-    def sliced(nodes: Any, far: Any, packet: Any) -> Any:
-        first = far[np.uint64(packet)]
-        simd.prefetch(nodes, first + _LOOKAHEAD)
-        return simd.load(nodes, first)
-
-    def listed(nodes: Any, far: Any, packet: Any) -> Any:
-        return simd.gather(nodes, far, LANES * packet)
-
-    return sliced if far.ndim == 1 else listed
+def _is_circulant(packets: Any) -> bool:
+    return packets[Packets._fields.index("far")].ndim == 1
 
 
-@overload(_add_to_far_ends, jit_options={"forceinline": True})
-def _(nodes: Any, far: Any, packet: Any, values: Any) -> Any:
-    def sliced(nodes: Any, far: Any, packet: Any, values: Any) -> Any:
-        first = far[np.uint64(packet)]
-        simd.prefetch(nodes, first + _LOOKAHEAD)
-        simd.store(nodes, first, simd.load(nodes, first) + values)
+@overload(_at_far_ends, jit_options=_INLINED)
+def _(nodes: Any, packets: Any, packet: Any) -> Any:
+    def sliced(nodes: Any, packets: Any, packet: Any) -> Any:
+        first = packets.far[np.uint64(packet)]
+        # Each diagonal is a stream, and there are more than the hardware's prefetcher follows.
+        simd.prefetch_next(packets.mask, nodes, first)
+        return simd.load_like(packets.mask, nodes, first)
 
-    def listed(nodes: Any, far: Any, packet: Any, values: Any) -> Any:
+    def listed(nodes: Any, packets: Any, packet: Any) -> Any:
+        return simd.gather(nodes, packets.far, LANES * packet)
+
+    return sliced if _is_circulant(packets) else listed
+
+
+@overload(_add_to_far_ends, jit_options=_INLINED)
+def _(nodes: Any, packets: Any, packet: Any, values: Any) -> Any:
+    def sliced(nodes: Any, packets: Any, packet: Any, values: Any) -> Any:
+        first = packets.far[np.uint64(packet)]
+        simd.prefetch_next(values, nodes, first)
+        _add(nodes, first, values)
+
+    def listed(nodes: Any, packets: Any, packet: Any, values: Any) -> Any:
         pass
 
-    return sliced if far.ndim == 1 else listed
+    return sliced if _is_circulant(packets) else listed
+
+
+@inlined
+def _add(nodes: Array, first: int, values: Lanes) -> None:
+    simd.store(nodes, first, simd.load_like(values, nodes, first) + values)
 
 
 @inlined
@@ -65,12 +76,17 @@ def strength(formula: Formula, difference: Lanes, mean: Any, gain: Any, limit: A
 
 
 @inlined
+def _series(a: Lanes) -> tuple[Lanes, Lanes]:
+    square = a * a
+    weight = a + a * square * (2 / 3 + square * (2 / 15 + square * (4 / 315)))
+    return weight, square + square * square * (1 / 3 + square * (2 / 45 + square * (1 / 315)))
+
+
+@inlined
 def hyperbolic(a: Lanes) -> tuple[Lanes, Lanes]:
     """sinh(2a) / 2 and sinh(a)^2, to float32's precision."""
-    square = a * a
-    if not simd.exceeds(square, 1 / 16):
-        weight = a + a * square * (2 / 3 + square * (2 / 15 + square * (4 / 315)))
-        return weight, square + square * square * (1 / 3 + square * (2 / 45 + square * (1 / 315)))
+    if not simd.exceeds(a * a, SERIES_RANGE**2):
+        return _series(a)
     # With g = exp(|a|) - 1, sinh|a| = (g + g / (g + 1)) / 2, and nothing cancels.
     size = simd.absolute(a)
     grown = simd.expm1(size)
@@ -81,24 +97,32 @@ def hyperbolic(a: Lanes) -> tuple[Lanes, Lanes]:
 
 @inlined
 def _packet_strength(
-    formula: Formula, x: Array, given: Array, far: Array, packet: int, near_x: Lanes, coupling: Any
+    formula: Formula,
+    packets: Packets,
+    x: Array,
+    given: Array,
+    packet: int,
+    near_x: Lanes,
+    coupling: Any,
 ) -> Lanes:
     mean, gain, limit = coupling
     if len(given):
-        return simd.load(given, LANES * packet) * gain
-    return strength(formula, near_x - _at_far_ends(x, far, packet), mean, gain, limit)
+        a = simd.load_like(near_x, given, simd.width(near_x) * packet) * gain
+    else:
+        a = strength(formula, near_x - _at_far_ends(x, packets, packet), mean, gain, limit)
+    return simd.keep(a, packets.mask[np.uint64(packet)])
 
 
 @kernel
 def edge_moments(formula: Formula, packets: Packets, x: Array, pivot: Any, unit: Any) -> Any:
     """The sums of u and u^2 over all lanes, for u = (similarity - pivot) * unit."""
-    bounds, far, mask = packets
+    nears, bounds, _, mask = packets
     first = second = 0.0
-    for group in range(len(bounds) - 1):
-        near_x = simd.load(x, MARGIN + LANES * group)
-        firsts = seconds = simd.splat(0.0)
-        for packet in range(bounds[group], bounds[group + 1]):
-            similarity = simd.similarity(formula, near_x - _at_far_ends(x, far, packet))
+    for strip, near in enumerate(nears):
+        near_x = simd.load_like(mask, x, near)
+        firsts = seconds = simd.zeros_like(mask)
+        for packet in range(bounds[strip], bounds[strip + 1]):
+            similarity = simd.similarity(formula, near_x - _at_far_ends(x, packets, packet))
             u = simd.keep((similarity - pivot) * unit, mask[np.uint64(packet)])
             firsts += u
             seconds += u * u
@@ -115,38 +139,53 @@ def build_weights(
     given: Array,
     coupling: Any,
     weights: Array,
-    diagonal: Array,
-) -> None:
-    """Store W a packet at a time, and add each node's sum of sinh(beta J)^2 to `diagonal`."""
-    bounds, far, mask = packets
-    for group in range(len(bounds) - 1):
-        near = MARGIN + LANES * group
-        near_x, squares = simd.load(x, near), simd.splat(0.0)
+    per_step: float,
+    squares: Array,
+) -> float:
+    """Store W, add each node's sum of sinh(beta J)^2 to `squares`, and return the largest term.
+
+    If `weights` is int16, it takes W * per_step, and beta J must lie in the series' range. Each
+    rounding error is carried to the node's next edge, so that those of tied weights do not add up.
+    """
+    nears, bounds, _, mask = packets
+    largest, width = simd.zeros_like(mask), simd.width(mask)
+    strengths = np.empty(width * np.diff(bounds).max(), dtype=np.float32)
+    for strip, near in enumerate(nears):
+        near_x = simd.load_like(mask, x, near)
+        near_squares = carried = simd.zeros_like(mask)
+        first, last = bounds[strip], bounds[strip + 1]
         # Two short loops overlap their packets' latencies better than one long one.
-        for packet in range(bounds[group], bounds[group + 1]):
-            simd.prefetch(weights, LANES * packet + _WEIGHTS_AHEAD)
-            a = _packet_strength(formula, x, given, far, packet, near_x, coupling)
-            simd.store(weights, LANES * packet, simd.keep(a, mask[np.uint64(packet)]))
-        for packet in range(bounds[group], bounds[group + 1]):
-            weight, square = hyperbolic(simd.load(weights, LANES * packet))
-            simd.store(weights, LANES * packet, weight)
-            squares += square
-            _add_to_far_ends(diagonal, far, packet, square)
-        simd.store(diagonal, near, simd.load(diagonal, near) + squares)
+        for packet in range(first, last):
+            a = _packet_strength(formula, packets, x, given, packet, near_x, coupling)
+            simd.store(strengths, width * (packet - first), a)
+        for packet in range(first, last):
+            a = simd.load_like(mask, strengths, width * (packet - first))
+            if simd.holds_floats(weights):
+                weight, square = hyperbolic(a)
+            else:
+                weight, square = _series(a)
+                exact = weight * per_step + carried
+                weight = simd.rint(exact)
+                carried = exact - weight
+            simd.store(weights, width * packet, weight)
+            largest = simd.maximum(largest, square)
+            near_squares += square
+            _add_to_far_ends(squares, packets, packet, square)
+        _add(squares, near, near_squares)
+    return simd.greatest(largest)
 
 
 @kernel
 def add_product(packets: Packets, weights: Array, y: Array, product: Array) -> None:
     """product += W y."""
-    bounds, far, _ = packets
-    for group in range(len(bounds) - 1):
-        near = MARGIN + LANES * group
-        near_y, gathered = simd.load(y, near), simd.splat(0.0)
-        for packet in range(bounds[group], bounds[group + 1]):
-            weight = simd.load(weights, LANES * packet)
-            gathered += weight * _at_far_ends(y, far, packet)
-            _add_to_far_ends(product, far, packet, weight * near_y)
-        simd.store(product, near, simd.load(product, near) + gathered)
+    nears, bounds, _, mask = packets
+    for strip, near in enumerate(nears):
+        near_y, gathered = simd.load_like(mask, y, near), simd.zeros_like(mask)
+        for packet in range(bounds[strip], bounds[strip + 1]):
+            weight = simd.load_like(mask, weights, simd.width(mask) * packet)
+            gathered += weight * _at_far_ends(y, packets, packet)
+            _add_to_far_ends(product, packets, packet, weight * near_y)
+        _add(product, near, gathered)
 
 
 @kernel
@@ -160,16 +199,15 @@ def edge_slope(
     theta: float,
 ) -> float:
     """The sum over all lanes of an edge's term in d theta / d ln beta."""
-    bounds, far, mask = packets
+    nears, bounds, _, mask = packets
     slope = 0.0
-    for group in range(len(bounds) - 1):
-        near = MARGIN + LANES * group
-        near_x, near_y, terms = simd.load(x, near), simd.load(y, near), simd.splat(0.0)
-        for packet in range(bounds[group], bounds[group + 1]):
-            a = _packet_strength(formula, x, given, far, packet, near_x, coupling)
-            a = simd.keep(a, mask[np.uint64(packet)])
+    for strip, near in enumerate(nears):
+        near_x, near_y = simd.load_like(mask, x, near), simd.load_like(mask, y, near)
+        terms = simd.zeros_like(mask)
+        for packet in range(bounds[strip], bounds[strip + 1]):
+            a = _packet_strength(formula, packets, x, given, packet, near_x, coupling)
             weight, square = hyperbolic(a)
-            far_y = _at_far_ends(y, far, packet)
+            far_y = _at_far_ends(y, packets, packet)
             coupled = (1.0 + 2.0 * square) * near_y * far_y
             terms += a * (coupled - theta * weight * (near_y * near_y + far_y * far_y))
         slope += 2 * simd.total(terms)

@@ -1,19 +1,31 @@
 """The operator for CPUs. Each thread keeps one channel's weights in cache for a whole round."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 
 from ksse.affinity import Affinity
 from ksse.graph import Graph, QCGraph
+from ksse.solver.cpu import cells
 from ksse.solver.cpu import lanczos as kernels
 from ksse.solver.cpu.lanczos import Workspace
 from ksse.solver.cpu.packets import MARGIN, Packets, circulant_packets, general_packets
 from ksse.solver.cpu.simd import LANES, Formula
-from ksse.solver.operator import ROUND_STEPS, Batch, Operator, Round, StoppingRule, kernel_couplings
+from ksse.solver.operator import (
+    ROUND_STEPS,
+    Batch,
+    Grid,
+    Operator,
+    Round,
+    StoppingRule,
+    kernel_couplings,
+)
 from ksse.solver.threads import run_in_pieces
 
 _BATCH_NODE_VALUES = 1 << 22  # the driver's arrays for a larger batch fall out of cache
 _LEAST_CHANNELS_PER_THREAD = 8
+_LEAST_VALUES_PER_THREAD = 1 << 19
 _CACHE_LINE = 64
 
 
@@ -32,12 +44,13 @@ class NumbaOperator(Operator):
             self._packets, self._lanes_per_edge = circulant_packets(graph), 1
         else:
             (self._packets, self._lane_edges), self._lanes_per_edge = general_packets(graph), 2
-        self._padded_size = LANES * (len(self._packets.bounds) - 1) + 2 * MARGIN
+        self._padded_size = MARGIN * (-(-graph.size // MARGIN) + 2)
+        self._largest_degree = int(graph.degrees().max())
         self._threads = torch.get_num_threads()
         self._workspaces: dict[int, Workspace] = {}
 
     def batch_size(self, memory_budget: int) -> int:
-        floats = LANES * len(self._packets.mask) + (ROUND_STEPS + 5) * self._padded_size
+        floats = self._packets.lanes + (ROUND_STEPS + 6) * self._padded_size
         self._threads = max(1, min(self._threads, 3 * memory_budget // 4 // (4 * floats)))
         cached = _BATCH_NODE_VALUES // self.graph.size
         wanted = max(cached, _LEAST_CHANNELS_PER_THREAD * self._threads)
@@ -52,16 +65,27 @@ class NumbaOperator(Operator):
         run_in_pieces(task, len(rows), self._threads)
         return out / self._lanes_per_edge
 
+    def histogram(self, values: torch.Tensor, grid: Grid) -> torch.Tensor:
+        counts = values.new_zeros(len(values), grid.cells)
+        self._on_rows(cells.count, values, grid.origin, grid.spacing, counts)
+        return counts
+
+    def look_up(
+        self, values: torch.Tensor, grid: Grid, table: torch.Tensor, out: torch.Tensor
+    ) -> None:
+        self._on_rows(cells.look_up, values, grid.origin, grid.spacing, table, out)
+
     def lanczos(
         self, batch: Batch, rows: np.ndarray, beta: np.ndarray, rule: StoppingRule
     ) -> Round:
         arrays = *self._channels(batch), batch.scale.numpy()
         couplings = kernel_couplings(batch.mean[rows], batch.std[rows], beta, self.affinity)
-        rules, out = np.stack(rule, axis=1), np.empty((len(rows), len(Round._fields)))
+        rules, out = np.stack(rule, axis=1), np.zeros((len(rows), len(Round._fields)))
+        largest_weights = np.sinh(2 * beta * batch.largest[rows]) / 2
 
         def task(thread: int, piece: slice) -> None:
-            per_row = rows[piece], couplings[piece], rules[piece], out[piece]
-            kernels.lanczos(*self._context(thread), *arrays, *per_row)
+            problem = rows[piece], couplings[piece], largest_weights[piece], self._largest_degree
+            kernels.lanczos(*self._context(thread), *arrays, *problem, rules[piece], out[piece])
 
         run_in_pieces(task, len(rows), self._threads)
         return Round(*out.T)
@@ -80,6 +104,11 @@ class NumbaOperator(Operator):
         run_in_pieces(task, len(rows), self._threads)
         return out / self._lanes_per_edge
 
+    def _on_rows(self, kernel: Callable[..., None], *tensors: torch.Tensor) -> None:
+        arrays = [tensor.numpy() for tensor in tensors]
+        threads = min(self._threads, 1 + tensors[0].numel() // _LEAST_VALUES_PER_THREAD)
+        run_in_pieces(lambda _, rows: kernel(*(a[rows] for a in arrays)), len(arrays[0]), threads)
+
     def _channels(self, batch: Batch) -> tuple[np.ndarray, bool, np.ndarray]:
         values = batch.values.numpy()
         if batch.given:
@@ -88,8 +117,10 @@ class NumbaOperator(Operator):
 
     def _context(self, thread: int) -> tuple[Formula, Packets, Workspace]:
         if thread not in self._workspaces:
-            weights = _aligned_zeros(LANES * len(self._packets.mask))
-            nodes = _aligned_zeros((ROUND_STEPS + 5) * self._padded_size)
-            x, scale, y, product = (rows := nodes.reshape(-1, self._padded_size))[:4]
-            self._workspaces[thread] = Workspace(weights, x, scale, y, product, rows[4:])
+            weights = _aligned_zeros(self._packets.lanes)
+            nodes = _aligned_zeros((ROUND_STEPS + 6) * self._padded_size)
+            x, squares, scale, y, product = (rows := nodes.reshape(-1, self._padded_size))[:5]
+            self._workspaces[thread] = Workspace(
+                weights, weights.view(np.int16), x, squares, scale, y, product, rows[5:]
+            )
         return self._formula, self._packets, self._workspaces[thread]

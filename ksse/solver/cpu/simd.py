@@ -1,7 +1,10 @@
-"""Explicit 16-lane float32 vectors for Numba.
+"""Explicit float32 vectors for Numba.
 
 Numba's own vectoriser gives up on loops that add into shifted slices of one array. LLVM maps these
-vectors onto whatever the CPU has: one AVX-512 register, two of AVX2 or four of NEON.
+vectors onto whatever the CPU has: 16 lanes are one AVX-512 register, two of AVX2 or four of NEON.
+
+A vector's width is part of its type. A result is as wide as the first argument that is a vector or
+an array of masks (one bit per lane), and has 16 lanes if there is no such argument.
 """
 
 import math
@@ -27,53 +30,78 @@ from ksse.affinity import translate
 
 LANES = 16
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
-_FLOATS, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
-_BITS = ir.IntType(LANES)
 _FUSE = ("contract",)
 
 
 class _LanesType(types.Type):
-    pass
+    def __init__(self, width: int) -> None:
+        self.width = width
+        super().__init__(f"lanes({width})")
 
 
-lanes = _LanesType("lanes")
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+register_model(_LanesType)(
+    lambda manager, kind: models.PrimitiveModel(manager, kind, ir.VectorType(_FLOAT, kind.width))
+)
 
 
-def _primitive(result: Any, emit: Callable[..., Any]) -> Any:
-    """A Numba function from `emit(builder, *arguments)`, which may take up to three.
+class _Builder:
+    """An LLVM instruction builder that knows the width of its vectors."""
+
+    def __init__(self, builder: Any, width: int) -> None:
+        self._builder, self.width = builder, width
+        self.floats, self.ints = ir.VectorType(_FLOAT, width), ir.VectorType(_INT, width)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._builder, name)
+
+    def constant(self, value: float) -> Any:
+        return self.floats([value] * self.width)
+
+
+def _width(kinds: Any) -> int:
+    for kind in kinds:
+        if isinstance(kind, _LanesType):
+            return kind.width
+        if isinstance(kind, types.Array) and kind.dtype in types.unsigned_domain:
+            return kind.dtype.bitwidth
+    return LANES
+
+
+def _primitive(emit: Callable[..., Any], result: Any = None) -> Any:
+    """A Numba function from `emit(builder, *arguments)`. By default it returns a vector.
 
     Arrays arrive as data pointers, and floats as vectors with that value in every lane.
     """
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vectors = _Builder(builder, _width(signature.args))
+
         def plain(kind: Any, value: Any) -> Any:
             if isinstance(kind, types.Array):
                 return context.make_array(kind)(context, builder, value).data
             if isinstance(kind, types.Float):
-                return _splat(builder, context.cast(builder, value, kind, types.float32))
+                return _splat(vectors, context.cast(builder, value, kind, types.float32))
             if isinstance(kind, types.Integer):
                 return context.cast(builder, value, kind, types.int64)
             return kind.text if isinstance(kind, _FormulaType) else value
 
-        value = emit(builder, *map(plain, signature.args, arguments))
+        value = emit(vectors, *map(plain, signature.args, arguments))
         return context.get_dummy_value() if result is types.none else value
 
+    def typed(*kinds: Any) -> Any:
+        return (_LanesType(_width(kinds)) if result is None else result)(*kinds), lower
+
     by_arity = {
-        1: lambda _, a: (result(a), lower),
-        2: lambda _, a, b: (result(a, b), lower),
-        3: lambda _, a, b, c: (result(a, b, c), lower),
+        1: lambda _, a: typed(a),
+        2: lambda _, a, b: typed(a, b),
+        3: lambda _, a, b, c: typed(a, b, c),
     }
     return intrinsic(by_arity[emit.__code__.co_argcount - 1])
 
 
 def _splat(builder: Any, scalar: Any) -> Any:
-    single = builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, _INT(0))
-    return builder.shuffle_vector(single, single, _INTS([0] * LANES))
-
-
-def _constant(value: float) -> Any:
-    return _FLOATS([value] * LANES)
+    single = builder.insert_element(builder.floats(None), scalar, _INT(0))
+    return builder.shuffle_vector(single, single, builder.ints([0] * builder.width))
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
@@ -83,20 +111,33 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any)
 
 
 def _vector_at(builder: Any, data: Any, index: Any) -> Any:
-    return builder.bitcast(builder.gep(data, [index]), _FLOATS.as_pointer())
+    vector = ir.VectorType(data.type.pointee, builder.width)
+    return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
+
+
+def _load(builder: Any, data: Any, index: Any) -> Any:
+    values = builder.load(_vector_at(builder, data, index), align=2)
+    return values if values.type == builder.floats else builder.sitofp(values, builder.floats)
+
+
+def _store(builder: Any, data: Any, index: Any, values: Any) -> None:
+    target = _vector_at(builder, data, index)
+    if target.type.pointee != builder.floats:
+        values = builder.trunc(builder.fptosi(values, builder.ints), target.type.pointee)
+    builder.store(values, target, align=2)
 
 
 def _each_lane(builder: Any, compute: Callable[..., Any], *vectors: Any) -> Any:
-    result = _FLOATS(None)
-    for lane in map(_INT, range(LANES)):
+    result = builder.floats(None)
+    for lane in map(_INT, range(builder.width)):
         value = compute(*(builder.extract_element(vector, lane) for vector in vectors))
         result = builder.insert_element(result, value, lane)
     return result
 
 
 def _gather(builder: Any, data: Any, indices: Any, first: Any) -> Any:
-    result = _FLOATS(None)
-    for lane in range(LANES):
+    result = builder.floats(None)
+    for lane in range(builder.width):
         index = builder.load(builder.gep(indices, [builder.add(first, first.type(lane))]))
         result = builder.insert_element(
             result, builder.load(builder.gep(data, [index])), _INT(lane)
@@ -104,52 +145,66 @@ def _gather(builder: Any, data: Any, indices: Any, first: Any) -> Any:
     return result
 
 
-def _prefetch(builder: Any, data: Any, index: Any) -> None:
-    address = builder.bitcast(builder.gep(data, [index]), cgutils.voidptr_t)
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
+def _prefetch_next(builder: Any, _: Any, data: Any, index: Any) -> None:
+    for lane in range(builder.width + LANES, 2 * builder.width + LANES, LANES):
+        element = builder.gep(data, [builder.add(index, index.type(lane))])
+        address = builder.bitcast(element, cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
 
 
 def _keep(builder: Any, values: Any, mask: Any) -> Any:
-    chosen = builder.bitcast(builder.trunc(mask, _BITS), ir.VectorType(ir.IntType(1), LANES))
-    return builder.select(chosen, values, _constant(0))
+    bits = builder.trunc(mask, ir.IntType(builder.width))
+    chosen = builder.bitcast(bits, ir.VectorType(ir.IntType(1), builder.width))
+    return builder.select(chosen, values, builder.constant(0))
+
+
+def _maximum(builder: Any, first: Any, second: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", first, second), first, second)
 
 
 def _clamp(builder: Any, values: Any, low: Any, high: Any) -> Any:
     values = builder.select(builder.fcmp_ordered("<", values, high), values, high)
-    return builder.select(builder.fcmp_ordered(">", values, low), values, low)
+    return _maximum(builder, values, low)
 
 
 def _exceeds(builder: Any, values: Any, limit: Any) -> Any:
-    above = builder.bitcast(builder.fcmp_ordered(">", values, limit), _BITS)
-    return builder.icmp_unsigned("!=", above, _BITS(0))
+    bits = ir.IntType(builder.width)
+    above = builder.bitcast(builder.fcmp_ordered(">", values, limit), bits)
+    return builder.icmp_unsigned("!=", above, bits(0))
 
 
 def _total(builder: Any, values: Any) -> Any:
-    name = f"llvm.vector.reduce.fadd.v{LANES}f32"
+    name = f"llvm.vector.reduce.fadd.v{builder.width}f32"
     return _call(builder, name, _FLOAT, _FLOAT(0), values, fastmath=("reassoc",))
 
 
-def _unary(name: str) -> Callable[[Any, Any], Any]:
-    return lambda builder, values: _call(builder, f"llvm.{name}.v{LANES}f32", _FLOATS, values)
+def _greatest(builder: Any, values: Any) -> Any:
+    return _call(builder, f"llvm.vector.reduce.fmax.v{builder.width}f32", _FLOAT, values)
+
+
+def _lanewise(builder: Any, name: str, *vectors: Any) -> Any:
+    return _call(builder, f"llvm.{name}.v{builder.width}f32", builder.floats, *vectors)
 
 
 def _exponential(builder: Any, values: Any, less: float) -> Any:
     """exp(values) - less, with full relative accuracy near 0 when `less` is 1."""
+    constant = builder.constant
 
     def fma(a: Any, b: Any, c: Any) -> Any:
         return builder.fadd(builder.fmul(a, b, flags=_FUSE), c, flags=_FUSE)
 
-    values = _clamp(builder, values, _constant(-80), _constant(88))
-    octave = _unary("rint")(builder, builder.fmul(values, _constant(1 / math.log(2))))
+    values = _clamp(builder, values, constant(-80), constant(88))
+    octave = _lanewise(builder, "rint", builder.fmul(values, constant(1 / math.log(2))))
     # ln 2 in two parts, the first so short that its multiples are exact.
-    rest = fma(octave, _constant(-355 / 512), values)
-    rest = fma(octave, _constant(355 / 512 - math.log(2)), rest)
-    series = _constant(1 / math.factorial(7))
+    rest = fma(octave, constant(-355 / 512), values)
+    rest = fma(octave, constant(355 / 512 - math.log(2)), rest)
+    series = constant(1 / math.factorial(7))
     for order in range(6, 0, -1):
-        series = fma(series, rest, _constant(1 / math.factorial(order)))
-    exponent = builder.add(builder.fptosi(octave, _INTS), _INTS([127] * LANES))
-    power = builder.bitcast(builder.shl(exponent, _INTS([23] * LANES)), _FLOATS)
-    return fma(builder.fmul(series, rest), power, builder.fsub(power, _constant(less)))
+        series = fma(series, rest, constant(1 / math.factorial(order)))
+    bias, mantissa_bits = (builder.ints([value] * builder.width) for value in (127, 23))
+    exponent = builder.add(builder.fptosi(octave, builder.ints), bias)
+    power = builder.bitcast(builder.shl(exponent, mantissa_bits), builder.floats)
+    return fma(builder.fmul(series, rest), power, builder.fsub(power, constant(less)))
 
 
 def _apply(builder: Any, name: str, *operands: Any) -> Any:
@@ -158,39 +213,49 @@ def _apply(builder: Any, name: str, *operands: Any) -> Any:
     if name == "neg":
         return builder.fneg(*operands)
     if name == "sqrt":
-        return _unary("sqrt")(builder, *operands)
+        return _lanewise(builder, "sqrt", *operands)
     if name in ("exp", "expm1"):
         return _exponential(builder, operands[0], less=float(name == "expm1"))
     return _each_lane(builder, lambda *lane: _call(builder, f"{name}f", _FLOAT, *lane), *operands)
 
 
 def _similarity(builder: Any, formula: str, difference: Any) -> Any:
-    distance = _unary("fabs")(builder, difference)
-    return translate(formula, distance, _constant, lambda *term: _apply(builder, *term))
+    distance = _lanewise(builder, "fabs", difference)
+    return translate(formula, distance, builder.constant, lambda *term: _apply(builder, *term))
 
 
-splat = _primitive(lanes, lambda builder, value: value)
-load = _primitive(lanes, lambda b, data, index: b.load(_vector_at(b, data, index), align=4))
-store = _primitive(types.none, lambda b, data, i, value: b.store(value, _vector_at(b, data, i), 4))
-prefetch = _primitive(types.none, _prefetch)  # harmless past the end of an array
-gather = _primitive(lanes, _gather)
-keep = _primitive(lanes, _keep)  # zero the lanes whose bit of the mask is clear
-clamp = _primitive(lanes, _clamp)
-exceeds = _primitive(types.boolean, _exceeds)  # in any lane
-total = _primitive(types.float32, _total)
-sqrt = _primitive(lanes, _unary("sqrt"))
-absolute = _primitive(lanes, _unary("fabs"))
-copysign = _primitive(lanes, lambda b, x, y: _call(b, f"llvm.copysign.v{LANES}f32", _FLOATS, x, y))
-expm1 = _primitive(lanes, lambda builder, values: _exponential(builder, values, less=1))
-similarity = _primitive(lanes, _similarity)
+width = _primitive(lambda builder, _: ir.IntType(64)(builder.width), types.int64)
+splat = _primitive(lambda builder, value: value)
+zeros_like = _primitive(lambda builder, _: builder.constant(0))
+# Arrays hold float32 or int16. Values stored as int16 must be whole numbers in its range.
+holds_floats = _primitive(lambda _, data: ir.IntType(1)(data.type.pointee == _FLOAT), types.boolean)
+load = _primitive(_load)
+load_like = _primitive(lambda builder, _, data, index: _load(builder, data, index))
+store = _primitive(_store, types.none)
+# Fetches the vector after the one at an index. It is harmless past the end of an array.
+prefetch_next = _primitive(_prefetch_next, types.none)
+gather = _primitive(_gather)
+keep = _primitive(_keep)  # zero the lanes whose bit of the mask is clear
+clamp = _primitive(_clamp)
+maximum = _primitive(_maximum)
+exceeds = _primitive(_exceeds, types.boolean)  # in any lane
+total = _primitive(_total, types.float32)
+greatest = _primitive(_greatest, types.float32)
+sqrt = _primitive(lambda builder, values: _lanewise(builder, "sqrt", values))
+rint = _primitive(lambda builder, values: _lanewise(builder, "rint", values))
+absolute = _primitive(lambda builder, values: _lanewise(builder, "fabs", values))
+copysign = _primitive(lambda builder, size, sign: _lanewise(builder, "copysign", size, sign))
+expm1 = _primitive(lambda builder, values: _exponential(builder, values, less=1))
+similarity = _primitive(_similarity)
 
 
 def _overload_arithmetic(python_operator: Any, name: str) -> None:
-    compute = _primitive(lanes, lambda builder, a, b: _apply(builder, name, a, b))
+    compute = _primitive(lambda builder, a, b: _apply(builder, name, a, b))
 
     @overload(python_operator)
     def choose(a, b):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
-        if lanes in (a, b) and all(kind == lanes or kind in types.real_domain for kind in (a, b)):
+        others = [kind for kind in (a, b) if not isinstance(kind, _LanesType)]
+        if len(others) < 2 and all(kind in types.real_domain for kind in others):
             return lambda a, b: compute(a, b)
         return None
 

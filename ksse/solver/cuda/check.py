@@ -42,11 +42,11 @@ def _difference(graph: Graph, affinity: Affinity, device: torch.device) -> float
     rows, beta = np.arange(2), np.array([0.02, 0.2])  # within the series' range, and past it
     mean, std = reference.moments(values.double())
     start = (values - 0.5).to(device)
-    batch = Batch(values.to(device), mean, std, start, torch.empty_like(start))
+    batch = Batch(values.to(device), mean, std, 1 / std, start, torch.empty_like(start))
     found = tested.lanczos(batch, rows, beta, StoppingRule.of(2, residual=1e-3))
 
     # The reference measures the kernel's own vector, so no difference in convergence comes in.
-    twin = Batch(values.double(), mean, std, batch.iterate.cpu().double(), values.double())
+    twin = Batch(values.double(), mean, std, 1 / std, batch.iterate.cpu().double(), values.double())
     scale, multiply = reference.scaled_product(twin, rows, beta)
     vectors = twin.iterate.T / scale
     misfit = multiply(vectors) - torch.from_numpy(found.theta) * vectors
@@ -64,8 +64,8 @@ def _difference(graph: Graph, affinity: Affinity, device: torch.device) -> float
 
 
 def _inductive_difference(affinity: Affinity, device: torch.device) -> float:
-    rows = torch.from_numpy(np.random.default_rng(0).random((21, 37), dtype=np.float32))
-    sizes = [8, 5, 5, 3]
+    rows = torch.from_numpy(np.random.default_rng(0).random((24, 37), dtype=np.float32))
+    sizes = [11, 5, 5, 3]
     queries, neighbours, known, couplings = rows.split(sizes)
     expected = extend_in_torch(queries, neighbours, known, couplings, affinity)
     queries, neighbours, known, couplings = rows.to(device).split(sizes)

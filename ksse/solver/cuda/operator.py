@@ -18,10 +18,12 @@ from ksse.solver.operator import (
     kernel_couplings,
 )
 
+_ROUND_FIGURES = Round._fields.index("ratio")
 _WARP = 32
 _NODES_PER_WARP = 128
 _MOST_WARPS = 32
 _EXTEND_THREADS = 256
+_QUERIES_PER_THREAD = 8  # as in the kernel
 
 
 class CudaOperator(Operator):
@@ -58,14 +60,15 @@ class CudaOperator(Operator):
         out = self._run(
             "lanczos",
             kernel_couplings(batch.mean[rows], batch.std[rows], beta, self.affinity),
-            len(Round._fields),
+            _ROUND_FIGURES,
             *self._channels(batch, rows),
             batch.scale,
-            self._upload(np.stack(rule, axis=1), np.float64),
+            self._upload(np.stack(rule[:4], axis=1), np.float64),
             np.int32(ROUND_STEPS),
             np.float64(SAFE_GAP),
         )
-        return Round(*out.T)
+        # The kernel stores no weights, so it has nothing to gain from moving beta.
+        return Round.unmoved(*out.T)
 
     def slope(
         self, batch: Batch, rows: np.ndarray, beta: np.ndarray, theta: np.ndarray
@@ -117,14 +120,15 @@ def extend_on_gpu(
 ) -> torch.Tensor:
     """`extend_in_torch` in one launch, for contiguous float32 tensors on one GPU."""
     out = torch.empty_like(queries)
+    threads = -(-len(queries) // _QUERIES_PER_THREAD) * queries.shape[1]
     runtime.launch(
         affinity.formula,
         "extend",
         queries.device,
-        -(-queries.numel() // _EXTEND_THREADS),
+        -(-threads // _EXTEND_THREADS),
         _EXTEND_THREADS,
         queries,
-        np.int64(queries.numel()),
+        np.int64(len(queries)),
         np.int32(queries.shape[1]),
         neighbours,
         known,

@@ -1,0 +1,105 @@
+"""This checkout's CPU solver against another checkout's, in alternation on the same cores.
+
+    python -m experiments.solver_baseline CHECKOUT --features FILE.npz --qc FILE.txt ...
+
+A cold solve, and a warm one after a ninth of the rows have changed, as in a transductive block.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from experiments.workloads import hardware, make_features, timed
+
+
+class Shape(NamedTuple):
+    graph: int | Path  # a column weight, minus a random graph's mean degree, or a graph file
+    size: int
+    channels: int
+    relu: bool = False
+
+
+SHAPES = (
+    Shape(48, 45_000, 1792),
+    *(Shape(8, 1000, 1792), Shape(48, 1000, 1792), Shape(8, 5000, 512), Shape(28, 5000, 384)),
+    *(Shape(3, 5000, 128), Shape(16, 20_000, 192), Shape(8, 45_000, 96)),
+    *(Shape(8, 200_000, 16), Shape(48, 200_000, 16)),
+    *(Shape(8, 20_000, 128, relu=True), Shape(48, 20_000, 128, relu=True)),
+    *(Shape(-16, 20_000, 64), Shape(-96, 20_000, 32)),
+)
+
+
+def _use(checkout: Path) -> None:
+    sys.path.insert(0, str(checkout.resolve()))
+
+
+@cache
+def _solves(shape: Shape, source: Path | None) -> dict[str, Callable[[], Any]]:
+    import ksse  # only now, so that it comes from the worker's checkout
+
+    if isinstance(shape.graph, Path):
+        graph = ksse.read_qc(shape.graph)
+    elif shape.graph > 0:
+        graph = ksse.qc_graph(shape.size, shape.graph)
+    else:
+        edges = shape.size * -shape.graph // 2
+        pairs = np.random.default_rng(0).integers(shape.size, size=(edges, 2))
+        graph = ksse.Graph.from_edges(pairs, shape.size)
+    # The classifier scales each channel to a standard deviation of 1/3.
+    features = make_features(graph.size, shape.channels, None if shape.relu else source, shape.relu)
+    features /= 3
+    solve = partial(ksse.solve_channels, graph=graph, backend="numba")
+    fitted = solve(features)
+    block, start = np.asfortranarray(features), fitted.embedding.numpy()
+    thawed = len(features) // 9
+    for rows in block, start:
+        rows[:thawed] = rows[np.random.default_rng(0).permutation(thawed)]
+    return {
+        "cold": partial(solve, features),
+        "warm": partial(solve, block, start=(fitted.beta, start)),
+    }
+
+
+def _seconds(shape: Shape, source: Path | None, kind: str) -> float:
+    return timed(_solves(shape, source)[kind])[0]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("checkout", type=Path)
+    parser.add_argument("--features", type=Path, help="draw channels like this file's")
+    parser.add_argument("--qc", type=Path, nargs="*", default=[], help="graph files to add")
+    parser.add_argument("--shapes", type=int, nargs="*", help="positions in the list of shapes")
+    parser.add_argument("--channels", type=int, help="for every shape")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    shapes = [*SHAPES, *(Shape(path, 0, 384) for path in arguments.qc)]
+    workers = [
+        ProcessPoolExecutor(1, get_context("spawn"), _use, (checkout,))
+        for checkout in (Path(__file__).parents[1], arguments.checkout)
+    ]
+    print(hardware())
+    print(
+        "| graph | N | D | ReLU | cold, s | faster by | warm, s | faster by |\n" + "|---" * 8 + "|"
+    )
+    for position in arguments.shapes or range(len(shapes)):
+        shape = shapes[position]
+        shape = shape._replace(channels=arguments.channels or shape.channels)
+        cells = list(map(str, shape))
+        for kind in "cold", "warm":
+            task = _seconds, shape, arguments.features, kind
+            runs = [[w.submit(*task).result() for w in workers] for _ in range(arguments.repeats)]
+            ours, theirs = np.min(runs, axis=0)
+            cells += f"{ours:.3f}", f"{theirs / ours:.2f}x"
+        print("| " + " | ".join(cells) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
