@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from ksse.graph import Graph
+from ksse.solver.conventions import is_constant, signs
 from ksse.solver.driver import Search, Status
 from ksse.solver.mean_field import mean_field
 from ksse.solver.operator import SAFE_GAP, Batch, Operator
@@ -30,11 +31,18 @@ class ChannelJob:
     fixed: bool
 
     def solve(
-        self, columns: slice, eigenvectors: torch.Tensor, embedding: torch.Tensor
+        self,
+        columns: slice,
+        buffer: torch.Tensor,
+        eigenvectors: torch.Tensor,
+        embedding: torch.Tensor,
     ) -> torch.Tensor:
-        """Fill the two (C, N) results, and return each channel's `STATISTICS` and status code."""
-        graph = self.operator.graph
-        values, low, high, constant = self._values(columns)
+        """Fill the two (C, N) results, and return each channel's `STATISTICS` and status code.
+
+        `buffer` is working memory on the operator's device, of at least C rows.
+        """
+        graph, values = self.operator.graph, buffer[: len(embedding)]
+        low, high, constant = self._load(columns, values)
         mean, std = self.operator.moments(values)
         # Where the similarities differ by little more than rounding, so do the couplings.
         blurred = ~(4 * self.tol * std > torch.finfo(values.dtype).eps * np.abs(mean))
@@ -49,7 +57,7 @@ class ChannelJob:
         beta, expected_gap = _expectations(guess.spectrum, graph)
         extreme = np.abs((guess.similarity_range - mean) / std).max(axis=0)
         largest = np.minimum(np.fmax(extreme, 1), self.operator.affinity.limit)
-        self._use_given_start(columns, beta, iterate, expected_gap)
+        self._use_given_start(columns, beta, iterate, scale, expected_gap)
         search = Search(
             self.operator,
             Batch(values, mean, std, largest, iterate, scale),
@@ -75,26 +83,32 @@ class ChannelJob:
         codes = [_CODES[entry] for entry in status]
         return torch.from_numpy(np.stack([*found, mean, np.where(empty, 0, std), codes], axis=1))
 
-    def _values(
-        self, columns: slice
-    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, np.ndarray]:
-        """A (C, N) copy in units of the width, its rows' extremes, and which rows are constant."""
+    def _load(
+        self, columns: slice, values: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor, np.ndarray]:
+        """Fill `values` in units of the width. Returns its rows' extremes, and the constant rows."""
         # Half-precision values are exact in float32, whose resolution is what matters here.
         exact = torch.promote_types(self.features.dtype, torch.float32)
-        rows = _transposed(self.features[:, columns], self.operator.device, exact)
+        rows = values if exact == values.dtype else torch.empty_like(values, dtype=exact)
+        _transpose(self.features[:, columns], rows)
         low, high = rows.amin(dim=1), rows.amax(dim=1)
-        constant = high - low <= 4 * torch.finfo(exact).eps * torch.maximum(low.abs(), high.abs())
-        if exact.itemsize > self.operator.dtype.itemsize or self.width != 1:
+        constant = is_constant(low, high)
+        if exact.itemsize > values.dtype.itemsize or self.width != 1:
             # Only differences matter: drop the offset before anything is rounded.
             centre = rows.mean(dim=1)
-            rows = rows.sub_(centre[:, None]).to(torch.promote_types(exact, self.operator.dtype))
+            rows = rows.sub_(centre[:, None]).to(torch.promote_types(exact, values.dtype))
             rows.div_(self.width)
             low, high = (low - centre) / self.width, (high - centre) / self.width
-        dtype = self.operator.dtype
-        return rows.to(dtype), low.to(dtype), high.to(dtype), constant.cpu().numpy()
+        values.copy_(rows)
+        return low.to(values.dtype), high.to(values.dtype), constant.cpu().numpy()
 
     def _use_given_start(
-        self, columns: slice, beta: np.ndarray, iterate: torch.Tensor, expected_gap: np.ndarray
+        self,
+        columns: slice,
+        beta: np.ndarray,
+        iterate: torch.Tensor,
+        spare: torch.Tensor,
+        expected_gap: np.ndarray,
     ) -> None:
         """A channel that was constant in the earlier problem keeps the mean-field start."""
         if self.beta is not None:
@@ -103,23 +117,25 @@ class ChannelJob:
             beta[:] = given if self.fixed else np.where(given > 0, near, beta)
         if self.embedding is None:
             return
-        earlier = _transposed(self.embedding[:, columns], iterate.device, iterate.dtype)
-        cosine = (earlier * iterate).sum(dim=1) / earlier.norm(dim=1) / iterate.norm(dim=1)
-        resemblance = cosine.abs().cpu().numpy()
+        _transpose(self.embedding[:, columns], spare)
         # A wide gap spares the second start, so there a start near another state must not be used.
-        least = np.where(expected_gap < SAFE_GAP, 0, _LEAST_RESEMBLANCE)
-        usable = torch.from_numpy(resemblance > least).to(iterate.device)
-        torch.where(usable[:, None], earlier, iterate, out=iterate)
+        least = iterate.new_tensor(np.where(expected_gap < SAFE_GAP, 0, _LEAST_RESEMBLANCE))
+        for rows in cached_pieces(*iterate.shape, iterate.device):
+            earlier, guess = spare[rows], iterate[rows]
+            cosine = (earlier * guess).sum(dim=1) / earlier.norm(dim=1) / guess.norm(dim=1)
+            if (usable := cosine.abs() > least[rows]).all():
+                guess.copy_(earlier)  # several times faster than the choice below
+            else:
+                torch.where(usable[:, None], earlier, guess, out=guess)
 
 
-def _transposed(columns: torch.Tensor, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
-    """A fresh, contiguous copy of the transpose."""
-    rows = torch.empty(columns.shape[::-1], dtype=dtype, device=device)
+def _transpose(columns: torch.Tensor, rows: torch.Tensor) -> None:
+    """Copy (N, C) `columns` to (C, N) `rows`, on any device and in any precision."""
     if columns.T.is_contiguous():
-        return rows.copy_(columns.T)
-    for piece in cached_pieces(len(columns), 2 * len(rows), device):
-        rows[:, piece] = columns[piece].to(device).contiguous().T
-    return rows
+        rows.copy_(columns.T)
+        return
+    for piece in cached_pieces(len(columns), 2 * len(rows), rows.device):
+        rows[:, piece] = columns[piece].to(rows.device).contiguous().T
 
 
 def _expectations(spectrum: np.ndarray, graph: Graph) -> tuple[np.ndarray, np.ndarray]:
@@ -127,12 +143,14 @@ def _expectations(spectrum: np.ndarray, graph: Graph) -> tuple[np.ndarray, np.nd
     branching = max(graph.branching, 1)
     # A kernel eigenvalue below this would put the guess past the spin-glass temperature.
     top = np.maximum(spectrum[:, -1], branching**-0.5)
-    # The rivals: the kernel's next mode, any mode on a slow mode of the graph, and the bulk's edge.
+    # The second eigenvalue is the kernel's next mode, the bulk's edge, or any mode modulated by a
+    # slow mode of the graph.
     modulated = (1 - graph.expansion) * np.abs(spectrum).max(axis=1)
-    rival = np.maximum(np.maximum(spectrum[:, -2], modulated), 2 * branching**-0.5)
-    # Hubs bind states of their own, which a mean field cannot see. A random graph's tail is no hub.
+    second = np.maximum(np.maximum(spectrum[:, -2], modulated), 2 * branching**-0.5)
+    # Hubs carry localised states, which a mean field misses. The threshold lies above the largest
+    # degree of a random graph.
     has_hubs = graph.degrees().max() > branching + max(branching, 6 * branching**0.5) + 2
-    return 1 / (branching * top), np.zeros_like(top) if has_hubs else 1 - rival / top
+    return 1 / (branching * top), np.zeros_like(top) if has_hubs else 1 - second / top
 
 
 def _finish_vectors(
@@ -140,8 +158,8 @@ def _finish_vectors(
 ) -> None:
     """Turn y and S, in place, into sqrt(N) y and v, with sum v_i (x_i - mean x) >= 0."""
     vectors = torch.div(iterate, scale, out=scale)
-    alignment = values.sub_(values.mean(dim=1, keepdim=True)).mul_(vectors).sum(dim=1, keepdim=True)
-    sign = torch.where(alignment < 0, -1.0, 1.0).to(vectors)
+    sign = signs(values, vectors)
     vectors.mul_(sign)
     iterate.mul_(sign * values.shape[1] ** 0.5)
-    iterate[np.flatnonzero(empty)] = vectors[np.flatnonzero(empty)] = 0
+    if empty.any():
+        iterate[np.flatnonzero(empty)] = vectors[np.flatnonzero(empty)] = 0

@@ -13,8 +13,9 @@ from ksse.errors import ConvergenceError, InputError
 from ksse.graph import Graph
 from ksse.solver.backends import make_operator
 from ksse.solver.channel_job import STATISTICS, ChannelJob
+from ksse.solver.conventions import channel_betas, node_features
 from ksse.solver.driver import MAX_ROUNDS, Status
-from ksse.solver.operator import Operator
+from ksse.solver.threads import empty_rows
 
 _CPU_MEMORY_BUDGET = 1 << 30
 _GPU_MEMORY_BUDGET = 8 << 30  # fixed, so that batches and bits do not depend on what else is free
@@ -67,12 +68,8 @@ def solve_channels(
         distributed: Share the channels among the ranks of `torch.distributed`. All ranks pass the
             same arguments, and all get the whole result.
     """
-    features = as_features(features)
+    features = node_features(features, graph, affinity)
     size, count = features.shape
-    if not isinstance(graph, Graph) or not isinstance(affinity, Affinity):
-        raise InputError("solve_channels needs a ksse.Graph and a ksse.Affinity")
-    if size != graph.size:
-        raise InputError(f"features have {size} rows, but the graph has {graph.size} nodes")
     tol = positive_number(tol, "tol")
     # Features are divided by the width once, so that no kernel needs it.
     unit_affinity = Affinity(affinity.formula, clip=affinity.clip)
@@ -89,16 +86,20 @@ def solve_channels(
     )
 
     statistics = torch.zeros(count, len(STATISTICS) + 1, dtype=torch.float64)
-    eigenvectors, embedding = (_empty(count, size, operator, features.device) for _ in range(2))
+    eigenvectors, embedding = (
+        empty_rows(count, size, operator.dtype, features.device) for _ in range(2)
+    )
     shares = _shares(count, distributed)
     mine = shares[dist.get_rank() if len(shares) > 1 else 0]
     step = operator.batch_size(_budget(memory_budget, operator.device))
+    # One buffer serves every batch, because fresh memory is slow to touch.
+    values = empty_rows(min(step, count), size, operator.dtype, operator.device)
     for first in range(mine.start, mine.stop, step):
         columns = slice(first, min(first + step, mine.stop))
-        statistics[columns] = job.solve(columns, eigenvectors[columns], embedding[columns])
+        statistics[columns] = job.solve(columns, values, eigenvectors[columns], embedding[columns])
     if len(shares) > 1:
         for result in (statistics, eigenvectors, embedding):
-            _exchange(result, shares)
+            _exchange(result, shares, operator.device)
 
     *columns_of_statistics, codes = statistics.T.contiguous()
     solution = ChannelSolution(
@@ -139,14 +140,7 @@ def _starting_point(
         )
     if beta is None and start is not None:
         beta = start[0]
-    if beta is None:
-        return None, vectors
-    values = as_tensor(beta, "beta").cpu().double().numpy()
-    if values.shape not in ((), features.shape[1:]) or not np.all(
-        (values >= 0) & (values < np.inf)
-    ):
-        raise InputError("beta must be one finite, non-negative number, or one for each channel")
-    return np.broadcast_to(values, features.shape[1:]), vectors
+    return channel_betas(beta, features.shape[1]), vectors
 
 
 def _budget(memory_budget: int | None, device: torch.device) -> int:
@@ -158,21 +152,15 @@ def _budget(memory_budget: int | None, device: torch.device) -> int:
     return _CPU_MEMORY_BUDGET
 
 
-def _empty(count: int, size: int, operator: Operator, device: torch.device) -> torch.Tensor:
-    if device.type != "cpu":
-        return torch.empty(count, size, dtype=operator.dtype, device=device)
-    # NumPy asks for huge pages, which makes the first write several times cheaper.
-    return torch.from_numpy(np.empty((count, size), dtype=f"f{operator.dtype.itemsize}"))
-
-
 def _shares(count: int, distributed: bool) -> list[slice]:
     ranks = dist.get_world_size() if distributed and dist.is_initialized() else 1
     return [slice(rank * count // ranks, (rank + 1) * count // ranks) for rank in range(ranks)]
 
 
-def _exchange(result: torch.Tensor, shares: list[slice]) -> None:
+def _exchange(result: torch.Tensor, shares: list[slice], device: torch.device) -> None:
     """Give every rank the rows that the others solved."""
-    carrier = torch.device("cuda") if dist.get_backend() == "nccl" else result.device
+    gpu = device if device.type == "cuda" else torch.device("cuda")
+    carrier = gpu if dist.get_backend() == "nccl" else result.device
     for rank, share in enumerate(shares):
         rows = result[share].to(carrier)
         dist.broadcast(rows, rank)

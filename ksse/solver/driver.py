@@ -1,5 +1,6 @@
 """The one search for beta and the eigenvector: brackets, convergence and status for a batch."""
 
+from dataclasses import replace
 from enum import StrEnum
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 
 from ksse.solver.operator import LARGEST_STRENGTH, SAFE_GAP, Batch, Operator, Round, StoppingRule
+from ksse.solver.threads import cached_pieces, empty_rows
 
 MAX_ROUNDS = 200
 FLAT_SLOPE = 0.1  # below this |d lambda / d ln beta|, a small residual no longer fixes beta
@@ -71,7 +73,7 @@ class Search:
         return np.hypot(self.eigenvalue, self.vector_residual)
 
     def solve(self, rows: np.ndarray, expected_gap: np.ndarray, seed: int) -> None:
-        """Settle `rows`, and confirm from a second start each one that could hide a lower state."""
+        """Solve `rows`, and confirm from a second start each one that could hide a lower state."""
         self.iterate(rows)
         rows = rows[(self._doubtful | (expected_gap < SAFE_GAP) | self._strong())[rows]]
         for attempt in range(_MAX_SECOND_STARTS):
@@ -204,17 +206,20 @@ class Search:
         rows = rows[self.status[rows] != Status.NOT_CONVERGED]
         if not len(rows):
             return rows
-        second_starts, size = self.batch.copy_of(rows), self.operator.graph.size
-        vectors = second_starts.iterate.div_(second_starts.scale)
-        noise = self._noise(seed)
-        # Not a matrix product, which a caller's autocast or TF32 setting would round.
-        overlap = (vectors * noise).sum(dim=1, keepdim=True)
-        torch.addcmul(noise, vectors, overlap, value=-1, out=vectors)
-        vectors.mul_(second_starts.scale)
+        batch, size, noise = self.batch, self.operator.graph.size, self._noise(seed)
+        # Beta stays, so the second search can share everything but the iterate.
+        starts = empty_rows(*batch.iterate.shape, batch.iterate.dtype, batch.iterate.device)
+        for piece in cached_pieces(len(rows), 2 * size, starts.device):
+            some = torch.from_numpy(rows[piece]).to(starts.device)
+            scale = batch.scale.index_select(0, some)
+            vectors = batch.iterate.index_select(0, some).div_(scale)
+            # Not a matrix product, which a caller's autocast or TF32 setting would round.
+            overlap = (vectors * noise).sum(dim=1, keepdim=True)
+            starts.index_copy_(0, some, vectors.mul_(-overlap).add_(noise).mul_(scale))
         second = Search(
             self.operator,
-            second_starts,
-            self.beta[rows],
+            replace(batch, iterate=starts),
+            self.beta,
             tol=self.tol,
             max_rounds=self.max_rounds,
             fixed=True,
@@ -222,13 +227,11 @@ class Search:
         # Noise overlaps any vector by about 1 / sqrt(N). Most rows soon show that it overlaps no
         # lower state nearly that much; the others must follow the noise to where it converges.
         bar, needed = self.eigenvalue[rows] - self._enough(rows) / 2, size**0.5 / _MISS_CHANCE
-        every = np.arange(len(rows))
-        growth = second._measure(every, share=_RESIDUAL_SHARE, level=1 - bar, growth=needed).growth
-        second._judge_vector(every, sign_only=True)
-        unclear = np.flatnonzero(~(growth > needed) & (second.status == Status.NOT_CONVERGED))
+        growth = second._measure(rows, share=_RESIDUAL_SHARE, level=1 - bar, growth=needed).growth
+        second._judge_vector(rows, sign_only=True)
+        unclear = rows[~(growth > needed) & (second.status[rows] == Status.NOT_CONVERGED)]
         second.iterate(unclear, sign_only=True)
-        unsettled = unclear[second.status[unclear] == Status.NOT_CONVERGED]
-        self.status[rows[unsettled]] = Status.NOT_CONVERGED
-        lower = second.eigenvalue < bar
-        self.batch.iterate[rows[lower]] = second_starts.iterate[np.flatnonzero(lower)]
-        return rows[lower]
+        self.status[unclear[second.status[unclear] == Status.NOT_CONVERGED]] = Status.NOT_CONVERGED
+        lower = rows[second.eigenvalue[rows] < bar]
+        batch.iterate[lower] = starts[lower]
+        return lower

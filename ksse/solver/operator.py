@@ -5,7 +5,7 @@ eigenvalue of L = I - M is 1 - theta, with theta the highest of M.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,17 +35,6 @@ class Batch:
     iterate: torch.Tensor  # (C, N) y = S v, for the unit vector v
     scale: torch.Tensor  # (C, N) the diagonal of S
     given: bool = False
-
-    def copy_of(self, rows: np.ndarray) -> "Batch":
-        return replace(
-            self,
-            values=self.values[rows],
-            mean=self.mean[rows],
-            std=self.std[rows],
-            largest=self.largest[rows],
-            iterate=self.iterate[rows],
-            scale=self.scale[rows],
-        )
 
 
 class Grid(NamedTuple):

@@ -1,8 +1,9 @@
-"""Cut work into pieces, for the CPU's threads and for its cache."""
+"""Work and memory arranged for the CPU's threads and caches."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import torch
 
 _CACHED_VALUES = 1 << 18
@@ -14,6 +15,13 @@ def cached_pieces(count: int, values_each: int, device: torch.device) -> list[sl
     fitting = torch.get_num_threads() * max(1, _CACHED_VALUES // values_each)
     step = fitting if device.type == "cpu" else count
     return [slice(first, first + step) for first in range(0, count, step)]
+
+
+def empty_rows(count: int, size: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    if device.type != "cpu":
+        return torch.empty(count, size, dtype=dtype, device=device)
+    # NumPy asks for huge pages, which makes the first write several times cheaper.
+    return torch.from_numpy(np.empty((count, size), dtype=f"f{dtype.itemsize}"))
 
 
 def run_in_pieces(task: Callable[[int, slice], None], count: int, threads: int) -> None:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from torch.nn.functional import embedding_bag
 
 from ksse.affinity import Affinity
 from ksse.solver.operator import ROUND_STEPS, SAFE_GAP, Batch, Operator, Round, StoppingRule
@@ -26,9 +27,17 @@ class TorchOperator(Operator):
     def _ends(self) -> torch.Tensor:
         return self.graph.edges().T.contiguous().to(self.device)
 
+    @cached_property
+    def _ends_by_node(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Positions in the flattened `_ends`, sorted by node, and where each node's begin."""
+        degrees = torch.from_numpy(self.graph.degrees())
+        return self._ends.flatten().argsort(stable=True), (degrees.cumsum(0) - degrees).to(
+            self.device
+        )
+
     def batch_size(self, memory_budget: int) -> int:
         edges = self.graph.edge_count
-        fitting = self._channels_within(memory_budget, 8 * edges + ROUND_STEPS * self.graph.size)
+        fitting = self._channels_within(memory_budget, 10 * edges + ROUND_STEPS * self.graph.size)
         cached = max(1, _BATCH_EDGE_VALUES_ON_CPU // edges)
         return min(fitting, cached) if self.device.type == "cpu" else fitting
 
@@ -78,6 +87,10 @@ class TorchOperator(Operator):
         return nodes.index_select(0, self._ends[0]), nodes.index_select(0, self._ends[1])
 
     def _sum_at_ends(self, to_low: torch.Tensor, to_high: torch.Tensor) -> torch.Tensor:
+        if not to_low.is_cpu:
+            # A GPU's atomic adds come in any order, which would change the bits from run to run.
+            ends, starts = self._ends_by_node
+            return embedding_bag(ends, torch.cat([to_low, to_high]), starts, mode="sum")
         total = to_low.new_zeros(self.graph.size, to_low.shape[1])
         total.scatter_add_(0, self._ends[0, :, None].expand_as(to_low), to_low)
         return total.scatter_add_(0, self._ends[1, :, None].expand_as(to_high), to_high)

@@ -40,7 +40,7 @@ class CirculantLayout:
         stiffness = couplings.new_ones(self.blocks, self.side)
         for piece in self._pieces:
             couplings[piece], squares = weights_and_squares(beta * couplings[piece])
-            stiffness.index_add_(0, self.row[piece], squares)
+            self._add_to_blocks(stiffness, piece, squares)
         scale = stiffness.rsqrt_().flatten()
         for piece, near, far in self.at_ends(scale):
             couplings[piece].mul_(far.mul_(near))
@@ -49,7 +49,15 @@ class CirculantLayout:
     def distance_from_circulant(self, matrix: torch.Tensor) -> float:
         """The largest row sum of |M - the circulant that its first rows generate|."""
         sums = matrix.new_zeros(self.blocks, self.side)
-        return float(sums.index_add_(0, self.row, (matrix - matrix[:, :1]).abs_()).max())
+        self._add_to_blocks(sums, slice(None), (matrix - matrix[:, :1]).abs_())
+        return float(sums.max())
+
+    def _add_to_blocks(self, sums: torch.Tensor, piece: slice, values: torch.Tensor) -> None:
+        """Add each diagonal's `values` to its block row of `sums`."""
+        if sums.is_cpu:
+            sums.index_add_(0, self.row[piece], values)
+        else:  # this sorts on a GPU, where the atomics of `index_add_` would change the bits
+            sums.index_put_((self.row[piece],), values, accumulate=True)
 
     def rayleigh_ritz(
         self, matrix: torch.Tensor, frequencies: torch.Tensor, profiles: torch.Tensor

@@ -12,10 +12,11 @@ import torch
 from scipy.optimize import elementwise
 
 from ksse.affinity import Affinity, PaperAffinity
-from ksse.arrays import as_features, as_tensor, positive_number, whole_number
+from ksse.arrays import positive_number, whole_number
 from ksse.errors import InputError
 from ksse.graph import Graph, QCGraph
 from ksse.solver.channels import ChannelSolution
+from ksse.solver.conventions import channel_betas, is_constant, node_features, signs
 from ksse.solver.driver import FLAT_SLOPE, Status
 from ksse.solver.fft.fourier import CirculantLayout, FirstRows
 from ksse.solver.operator import LARGEST_STRENGTH
@@ -54,34 +55,31 @@ class FFTSolver:
         **iteration_options: Any,
     ) -> ChannelSolution:
         """Runs in torch on the features' device; `backend` and `iteration_options` do nothing."""
-        features = as_features(features)
+        features = node_features(features, graph, affinity)
         if not isinstance(graph, QCGraph):
             raise InputError("the FFT solver needs a quasi-cyclic graph; use the exact solver")
         layout = CirculantLayout(graph, features.device)
         size, count = features.shape
-        if size != graph.size:
-            raise InputError(f"features have {size} rows, but the graph has {graph.size} nodes")
-        tol, given = positive_number(tol, "tol"), _given_beta(beta, count)
+        tol, given = positive_number(tol, "tol"), channel_betas(beta, count)
         dtype = torch.promote_types(features.dtype, torch.float32)
         statistics = torch.zeros(6, count, dtype=torch.float64)
         eigenvectors, embedding = features.new_zeros((2, count, size), dtype=dtype)
         status = [Status.CONSTANT] * count
 
-        low, high = features.amin(dim=0).to(dtype), features.amax(dim=0).to(dtype)
-        varying = high - low > 4 * torch.finfo(dtype).eps * torch.maximum(low.abs(), high.abs())
+        varying = ~is_constant(features.amin(dim=0).to(dtype), features.amax(dim=0).to(dtype))
         step = max(1, _BATCH_VALUES // max(2 * graph.edge_count, 4 * graph.blocks * size))
         memory = eigenvectors.new_empty(min(step, count), len(layout.shift), layout.side)
         for channels in varying.cpu().nonzero()[:, 0].split(step) if varying.any() else ():
-            values = features[:, channels].T.to(dtype).contiguous()
+            values = features[:, channels].T.to(dtype).contiguous()  # a copy
             couplings = memory[: len(values)]
             for row, channel in enumerate(channels.tolist()):
                 statistics[4:, channel] = _fill_couplings(
                     couplings[row], values[row], layout, affinity
                 )
-            found = self._solve(layout, couplings, tol, None if given is None else given[channels])
+            fixed = None if given is None else given[channels.numpy()]
+            found = self._solve(layout, couplings, tol, fixed)
             vectors, scale, statistics[:4, channels], verdicts = found
-            alignment = (vectors * (values - values.mean(dim=1, keepdim=True))).sum(dim=1)
-            vectors[alignment < 0] *= -1
+            vectors *= signs(values, vectors)
             eigenvectors[channels], embedding[channels] = vectors, size**0.5 * scale * vectors
             for channel, verdict in zip(channels.tolist(), verdicts, strict=True):
                 status[channel] = verdict
@@ -111,7 +109,7 @@ class FFTSolver:
         layout: CirculantLayout,
         couplings: torch.Tensor,
         tol: float,
-        fixed: torch.Tensor | None,
+        fixed: np.ndarray | None,
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, list[Status]]:
         """v and S as (C, N); rows of beta, residual, eigenvalue and slope; and the statuses.
 
@@ -123,7 +121,7 @@ class FFTSolver:
         if fixed is None:
             beta, crosses = _first_zero(first_rows, ceiling, tol)
         else:
-            beta, crosses = np.minimum(fixed.numpy(), ceiling), np.ones(len(rows), dtype=bool)
+            beta, crosses = np.minimum(fixed, ceiling), np.ones(len(rows), dtype=bool)
         lowest = first_rows.lowest(beta, rows)
         slope = (first_rows.lowest(beta * (1 + _SLOPE_STEP), rows) - lowest) / _SLOPE_STEP
         frequencies, profiles = first_rows.lowest_modes(beta, self.k_mode)
@@ -153,15 +151,6 @@ class FFTSolver:
         return vectors, scale, torch.from_numpy(table), verdicts
 
 
-def _given_beta(beta: Any, count: int) -> torch.Tensor | None:
-    if beta is None:
-        return None
-    values = as_tensor(beta, "beta").cpu().double()
-    if values.shape not in ((), (count,)) or not (values.isfinite() & (values >= 0)).all():
-        raise InputError("beta must be one finite, non-negative number, or one for each channel")
-    return values.expand(count)
-
-
 def _fill_couplings(
     out: torch.Tensor, values: torch.Tensor, layout: CirculantLayout, affinity: Affinity
 ) -> torch.Tensor:
@@ -174,7 +163,7 @@ def _fill_couplings(
     spread = (out.sub_(mean).div_(unit).norm(dim=1).square().sum() / out.numel()).sqrt()
     spread *= spread > 4 * torch.finfo(out.dtype).eps
     out.div_(spread if spread else torch.inf).clamp_(-affinity.limit, affinity.limit)
-    return torch.stack([mean, spread * unit])
+    return torch.stack([mean, spread * unit]).cpu()
 
 
 def _first_zero(
