@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import env_override
 from hydra.errors import HydraException, InstantiationException
 from hydra.types import RunMode
 from hydra.utils import instantiate
@@ -20,10 +22,14 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ksse.cli.arguments import absolute_paths, parse_arguments
-from ksse.cli.config_checks import explain, refuse_unknown_keys
+from ksse.cli.config_checks import explain, refuse_unknown_keys, with_lists
+from ksse.cli.config_files import register_file_source
+from ksse.cli.introspection import answer_question
 from ksse.errors import InputError, KSSEError
 from ksse.resources import shipped_directory
-from ksse.runs.directory import RunDirectory, read_config
+from ksse.runs.directory import command_of, fresh_run, read_config
+
+_OPTIONAL_GROUPS = ("experiment", "logger", "surgery")
 
 
 @contextmanager
@@ -31,6 +37,7 @@ def hydra_session(
     command: str, config_dir: str | None = None, overrides: Sequence[str] = ()
 ) -> Iterator[Any]:
     """Yield Hydra's config loader. Mistakes in a config leave as one-line errors."""
+    register_file_source()
     with initialize_config_dir(str(shipped_directory("configs")), command, version_base="1.3"):
         loader = GlobalHydra.instance().config_loader()
         if config_dir is not None:
@@ -38,7 +45,8 @@ def hydra_session(
                 raise InputError(f"the config directory {config_dir} does not exist")
             search_path = loader.get_search_path()
             user = f"file://{Path(config_dir).absolute()}"
-            search_path.prepend("command-line", user, SearchPathQuery(provider="schema"))
+            # First, so that a user's file is not hidden by a shipped one of the same name.
+            search_path.prepend("command-line", user, SearchPathQuery(provider="main"))
             loader.repository.initialize_sources(search_path)  # type: ignore[attr-defined]
         try:
             yield loader
@@ -56,26 +64,44 @@ def primary_config(command: str, arguments: argparse.Namespace) -> str:
     if (path / "sweep.json").exists():
         raise InputError(f"{path} is a sweep: start from one of its jobs, such as {path / '0'}")
     path = path / "config.yaml" if path.is_dir() else path
-    if (source := RunDirectory(path.parent)).exists and command not in (source.command, "extract"):
-        raise InputError(f"{source.path} was made by another command: use `{source.fresh_run}`")
     saved = read_config(path)
+    if command not in (made_by := command_of(saved), "extract"):
+        advice = fresh_run(made_by, arguments.saved)
+        raise InputError(f"{arguments.saved} was made by another command: use `{advice}`")
     configs = shipped_directory("configs")
     groups = [path.name for path in configs.iterdir() if path.is_dir() and path.name != "hydra"]
     # A group chosen on the command line replaces what was saved; it is not merged into it.
-    chosen = {override.partition("=")[0] for override in arguments.overrides} & set(groups)
+    chosen = {line.partition("=")[0].lstrip("~") for line in arguments.overrides} & set(groups)
     kept = {key: value for key, value in saved.items() if key not in chosen}
     defaults = ["base", "_self_", *({group: None} for group in groups if group != "logger")]
     ConfigStore.instance().store("ksse_saved", {"defaults": defaults, **kept})
     return "ksse_saved"
 
 
+def without_null_groups(overrides: list[str]) -> list[str]:
+    """Hydra removes a group with `~group`, which a sweep cannot list beside other options."""
+    removals = {f"{group}=null": f"~{group}" for group in _OPTIONAL_GROUPS}
+    return [removals.get(override, override) for override in overrides]
+
+
+def unresolved(composed: DictConfig) -> dict[str, Any]:
+    plain: Any = OmegaConf.to_container(composed, resolve=False)
+    return {key: value for key, value in plain.items() if key != "hydra"}
+
+
+def job_environment(composed: DictConfig) -> dict[str, str]:
+    HydraConfig.instance().set_config(composed)
+    return {str(name): str(value) for name, value in composed.hydra.job.env_set.items()}
+
+
 def resolved(composed: DictConfig) -> dict[str, Any]:
     """The job's settings as plain values, with paths that hold from any working directory."""
-    HydraConfig.instance().set_config(composed)
-    job = copy.deepcopy(composed)
-    OmegaConf.set_struct(job, False)
-    del job["hydra"]
-    return absolute_paths(OmegaConf.to_container(job, resolve=True, throw_on_missing=True))
+    with env_override(job_environment(composed)):
+        job = copy.deepcopy(composed)
+        OmegaConf.set_struct(job, False)
+        del job["hydra"]
+        config: Any = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
+    return with_lists(absolute_paths(config))
 
 
 def compose(command: str, argv: list[str]) -> dict[str, Any]:
@@ -83,23 +109,17 @@ def compose(command: str, argv: list[str]) -> dict[str, Any]:
     arguments = parse_arguments(command, argv)
     if arguments.multirun:
         raise InputError(f"`ksse {command}` does not sweep: run it once for each value")
-    with hydra_session(command, arguments.config_dir, arguments.overrides) as loader:
+    overrides = without_null_groups(arguments.overrides)
+    with hydra_session(command, arguments.config_dir, overrides) as loader:
         name = primary_config(command, arguments)
-        composed = loader.load_configuration(name, arguments.overrides, RunMode.RUN)
-        if arguments.cfg:
-            show(composed, arguments)
+        if answer_question(arguments, name, overrides):
             raise SystemExit(0)
+        composed = loader.load_configuration(name, overrides, RunMode.RUN)
         config = resolved(composed)
+        os.environ.update(job_environment(composed))
     if name == command:  # a saved run's config also holds keys that only a run needs
         refuse_unknown_keys(command, config)
     return config
-
-
-def show(composed: DictConfig, arguments: argparse.Namespace) -> None:
-    HydraConfig.instance().set_config(composed)
-    keys = [str(key) for key in composed if (key == "hydra") == (arguments.cfg == "hydra")]
-    shown = composed if arguments.cfg == "all" else OmegaConf.masked_copy(composed, keys)
-    print(OmegaConf.to_yaml(shown, resolve=arguments.resolve), end="")
 
 
 def build(node: Any, **extra: Any) -> Any:

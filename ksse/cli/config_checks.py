@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
+import yaml
 from hydra.errors import MissingConfigException
 from hydra.types import RunMode
 from omegaconf import OmegaConf
@@ -16,10 +17,12 @@ from omegaconf.errors import MissingMandatoryValue
 from ksse.errors import InputError
 from ksse.resources import shipped_directory
 from ksse.runs.directory import read_config
-from ksse.runs.loggers import flatten
+from ksse.runs.settings import flatten, value_at
 
 _NAMES_A_KEY = re.compile(r"api_?key\"?[=:]|logger\.key=", re.IGNORECASE)
+_YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _OPEN_SECTIONS = ("methods", "notes", "trainer")
+_REMOVABLE = ("experiment", "logger", "notes", "surgery")
 
 
 def refuse_secrets(settings: Any) -> None:
@@ -36,6 +39,8 @@ def refuse_unknown_keys(command: str, config: dict[str, Any]) -> None:
     """Hydra checks the command line's keys, but lets a file or a `+` add any, to no effect."""
     known = _declared(command)
     for key, value in config.items():
+        if key == "experiment":
+            raise InputError("an experiment's file must begin with `# @package _global_`")
         if key not in known:
             raise InputError(_no_such_key(key, known, f"a key of your own goes in notes.{key}"))
         section = known[key]
@@ -47,6 +52,23 @@ def refuse_unknown_keys(command: str, config: dict[str, Any]) -> None:
             names = [f"{key}.{name}" for name in section]
             advice = f"it has {', '.join(names)}"
             raise InputError(_no_such_key(f"{key}.{min(unknown)}", names, advice))
+
+
+def refuse_deletions(command: str, overrides: Sequence[str]) -> None:
+    needed = flatten(_declared(command), ".").keys() | _declared(command).keys()
+    for key in (line[1:].partition("=")[0] for line in overrides if line.startswith("~")):
+        if key in needed and key not in _REMOVABLE and not key.startswith("methods."):
+            raise InputError(f"~{key} removes a key that ksse needs: give it a value instead")
+
+
+def with_lists(config: dict[str, Any]) -> dict[str, Any]:
+    """A single value where the shipped configs hold a list is a list of one."""
+    for key in _list_keys():
+        section, _, name = key.rpartition(".")
+        node = value_at(config, section) if section else config
+        if isinstance(node, dict) and not isinstance(node.get(name), list | dict | None):
+            node[name] = [node[name]]
+    return config
 
 
 def explain(error: Exception, command: str, overrides: Sequence[str], loader: Any) -> str:
@@ -96,6 +118,16 @@ def _no_such_key(key: str, known: Iterable[str], advice: str) -> str:
         close = difflib.get_close_matches(key, keys, n=1, cutoff=0.75)
     close = close or [k for k in keys if k.endswith(f".{name}") and not section]
     return f"the config has no key {key}: " + (f"did you mean {close[0]}?" if close else advice)
+
+
+@cache
+def _list_keys() -> set[str]:
+    configs, keys = shipped_directory("configs"), set()
+    for path in [*configs.glob("*.yaml"), *configs.glob("*/*.yaml")]:
+        prefix = "" if path.parent == configs else f"{path.parent.name}."
+        settings = flatten(yaml.load(path.read_bytes(), _YAML_LOADER), ".")
+        keys |= {prefix + key for key, value in settings.items() if isinstance(value, list)}
+    return keys
 
 
 @cache

@@ -14,6 +14,7 @@ from ksse.runs import ranks
 from ksse.runs.attempts import attempt, logging_to
 from ksse.runs.directory import RunDirectory, exclusive
 from ksse.runs.failures import describe, is_expected
+from ksse.runs.loggers import Logger
 from ksse.runs.run import Run
 from ksse.runs.tables import results_table
 
@@ -29,7 +30,7 @@ def run_job(directory: RunDirectory, execute: Execute | None = None) -> None:
         with attempt(directory) as run:
             ranks.lead(directory.path)
             config = directory.config
-            with logging_to(build(config["logger"]), run):
+            with logging_to(_logger_of(config), run):
                 (execute or _command_of(directory))(config, run)
 
 
@@ -37,12 +38,13 @@ def record_death(directory: RunDirectory, cause: str) -> None:
     """A killed process could tell neither its directory nor its logger."""
     with exclusive(directory.path):
         directory.update(state="failed", error=cause)
-        destination = build(directory.config["logger"])
+        destination = _logger_of(directory.config)
         Run(directory).attach(destination)
         destination.finish(False)
 
 
 def run_alone(directory: RunDirectory) -> int:
+    os.environ.update(directory.record["environment"])
     if directory.state == "finished":
         ranks.lead(directory.path)
         logger.info("%s has already finished", directory.path)
@@ -58,6 +60,7 @@ def follow() -> int:
     """Do a rank's share of the run that rank 0 is executing."""
     logging.getLogger("ksse").setLevel(logging.WARNING)
     directory = RunDirectory(ranks.leaders_directory())
+    os.environ.update(directory.record["environment"])
     if directory.record["state"] != "finished":
         _command_of(directory)(directory.config, Run(directory, is_writer=False))
     return 0
@@ -74,6 +77,10 @@ def _run_in_this_process(directory: RunDirectory) -> None:
     except BaseException:
         logger.info("Stopped. Continue with: ksse resume %s", shlex.quote(str(directory.path)))
         raise
+
+
+def _logger_of(config: dict[str, Any]) -> Logger:
+    return build(config["logger"]) if config.get("logger") else Logger()
 
 
 def _command_of(directory: RunDirectory) -> Execute:

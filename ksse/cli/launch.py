@@ -1,23 +1,39 @@
 """Start a run or a sweep: write down the whole plan, then execute it as `ksse resume` would."""
 
+import logging
 import os
+import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf, flag_override
 
+from ksse.cli import axes
 from ksse.cli.arguments import parse_arguments
-from ksse.cli.compose import hydra_session, primary_config, resolved, show
-from ksse.cli.config_checks import refuse_secrets, refuse_unknown_keys
+from ksse.cli.compose import (
+    hydra_session,
+    job_environment,
+    primary_config,
+    resolved,
+    unresolved,
+    without_null_groups,
+)
+from ksse.cli.config_checks import refuse_deletions, refuse_secrets, refuse_unknown_keys
+from ksse.cli.introspection import answer_question
 from ksse.cli.jobs import follow, run_alone
-from ksse.cli.launchers import run_sweep
+from ksse.cli.launchers import launcher_settings, run_sweep
 from ksse.errors import InputError
 from ksse.runs import ranks
 from ksse.runs.directory import RunDirectory, new_record
-from ksse.runs.sweep import PlannedJob, Sweep, create_sweep, open_runs
+from ksse.runs.repair import mend
+from ksse.runs.settings import interpolations
+from ksse.runs.sweep import PlannedJob, Sweep, plan_sweep
+
+logger = logging.getLogger(__name__)
+_SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|KEY|CREDENTIAL", re.IGNORECASE)
 
 
 def launch(command: str, argv: list[str]) -> int:
@@ -27,87 +43,123 @@ def launch(command: str, argv: list[str]) -> int:
         ranks.refuse_torchrun()
     if ranks.is_follower():
         return follow()
-    with hydra_session(command, arguments.config_dir, arguments.overrides) as loader:
+    overrides = arguments.overrides
+    with hydra_session(command, arguments.config_dir, overrides) as loader:
         name = primary_config(command, arguments)
-        composed = loader.load_configuration(name, arguments.overrides, RunMode.MULTIRUN)
-        if arguments.cfg:
-            show(composed, arguments)
+        first = without_null_groups(axes.with_first_values(overrides, loader))
+        if answer_question(arguments, name, first):
             return 0
-        refuse_secrets(arguments.overrides)
-        _apply_job_settings(composed.hydra)
-        if arguments.multirun or composed.hydra.mode == RunMode.MULTIRUN:
-            ranks.refuse_torchrun()
-            planned: Sweep | RunDirectory = _plan_sweep(command, composed, loader)
+        refuse_secrets(overrides)
+        refuse_deletions(command, overrides)
+        composed = loader.load_configuration(name, first, RunMode.MULTIRUN)
+        _refuse_unsupported(composed)
+        if not (arguments.multirun or composed.hydra.mode == RunMode.MULTIRUN):
+            parsed = OverridesParser.create().parse_overrides(overrides)
+            loader.validate_sweep_overrides_legal(parsed, RunMode.RUN, True)
+            planned: Any = _plan_run(command, composed)
         else:
-            loader.validate_sweep_overrides_legal(
-                OverridesParser.create().parse_overrides(arguments.overrides), RunMode.RUN, True
-            )
-            planned = _plan_run(command, composed)
-    return run_sweep(planned, []) if isinstance(planned, Sweep) else run_alone(planned)
+            ranks.refuse_torchrun()
+            planned, numbers = _plan_sweep(command, composed, overrides, loader)
+    return run_sweep(planned, numbers=numbers) if isinstance(planned, Sweep) else run_alone(planned)
 
 
-def _apply_job_settings(hydra: DictConfig) -> None:
-    if hydra.job.chdir or hydra.callbacks or not hydra.sweeper._target_.endswith("BasicSweeper"):
-        raise InputError("ksse does not support hydra.job.chdir, hydra.callbacks or other sweepers")
-    os.environ.update(hydra.job.env_set)  # jobs inherit them from this process
+def _is_random(composed: DictConfig) -> bool:
+    return composed.hydra.runtime.choices["hydra/sweeper"] == "random"
 
 
-def _record(command: str, composed: DictConfig) -> dict[str, Any]:
+def _refuse_unsupported(composed: DictConfig) -> None:
+    hydra = composed.hydra
+    if hydra.job.chdir or hydra.callbacks:
+        raise InputError("ksse does not support hydra.job.chdir or hydra.callbacks")
+    if not (_is_random(composed) or hydra.sweeper._target_.endswith("BasicSweeper")):
+        raise InputError("ksse has two sweepers: hydra/sweeper=basic and hydra/sweeper=random")
+
+
+def _record(command: str, composed: DictConfig, directory: Path) -> dict[str, Any]:
+    with flag_override(composed.hydra, "readonly", False):
+        composed.hydra.runtime.output_dir = str(directory)
     config = resolved(composed)
     refuse_unknown_keys(command, config)
     refuse_secrets(config)
-    return new_record(command, config, _overrides(composed))
+    # As typed: an interpolation in an override means something only at the key that it sets.
+    overrides: Any = OmegaConf.to_container(composed.hydra.overrides.task, resolve=False)
+    return new_record(command, config, overrides) | {
+        "groups": {
+            group: option or "null"
+            for group, option in composed.hydra.runtime.choices.items()
+            if not group.startswith("hydra/") and (option or group not in config)
+        },
+        "derived": interpolations(unresolved(composed)),
+        "environment": _saved_environment(composed),
+    }
 
 
-def _overrides(composed: DictConfig) -> Any:
-    """As typed: an interpolation in one means something only at the key that it sets."""
-    return OmegaConf.to_container(composed.hydra.overrides.task, resolve=False)
+def _saved_environment(composed: DictConfig) -> dict[str, str]:
+    """A secret or a copied variable is not saved. Jobs inherit it from this process."""
+    saved = job_environment(composed)
+    for name in list(saved):
+        if _SECRET_NAME.search(name) or name in composed.hydra.job.env_copy:
+            os.environ[name] = saved.pop(name)
+    refuse_secrets(saved)
+    return saved
 
 
 def _plan_run(command: str, composed: DictConfig) -> RunDirectory:
-    record = _record(command, composed)
+    if composed.hydra.sweeper.params or _is_random(composed):
+        logger.warning("This is one run, so hydra.sweeper has no effect: add -m to sweep")
     directory = RunDirectory(Path(composed.hydra.run.dir).expanduser().absolute())
-    if _is_requeued() and directory.exists and directory.config == record["config"]:
+    record = _record(command, composed, directory.path)
+    # Slurm requeues a script by running it again from the top.
+    is_requeued = "SLURM_RESTART_COUNT" in os.environ
+    if is_requeued and directory.exists and directory.config == record["config"]:
         return directory
     return RunDirectory.create(directory.path, record)
 
 
-def _is_requeued() -> bool:
-    """Slurm requeues a script by running it again from the top."""
-    return "SLURM_RESTART_COUNT" in os.environ
-
-
-def _plan_sweep(command: str, composed: DictConfig, loader: Any) -> Sweep:
-    grid = [f"{key}={values}" for key, values in (composed.hydra.sweeper.params or {}).items()]
-    parser = OverridesParser.create(config_loader=loader)
-    parsed = parser.parse_overrides([*grid, *_overrides(composed)])
-    last = {override.get_key_element(): override for override in parsed}
-    swept = [key for key, override in last.items() if override.is_sweep_override()]
+def _plan_sweep(
+    command: str, composed: DictConfig, overrides: list[str], loader: Any
+) -> tuple[Sweep, list[int]]:
+    sweeper = composed.hydra.sweeper
+    grid = [f"{key}={values}" for key, values in _axes_in_files(composed).items()]
+    effective = axes.effective_overrides([*grid, *overrides], loader)
+    if _is_random(composed):
+        cells = axes.random_cells(effective, sweeper.budget, sweeper.seed)
+    else:
+        cells = axes.grid_cells(effective)
     path = Path(composed.hydra.sweep.dir).expanduser().absolute()
-    launcher = _launcher(composed)
+    launcher = _launcher(composed, overrides)
 
-    planned = []
-    for number, overrides in enumerate(BasicSweeper.split_arguments(parsed, None)[0]):
-        job = loader.load_sweep_config(composed, overrides)
-        with open_dict(job):
-            job.hydra.job.id = job.hydra.job.num = number
-        record = _record(command, job)
-        for section in ("extraction", "compute"):
-            if record["config"].get(section, {}).get("devices", 1) != 1:
-                ranks.refuse_several(f"{section}.devices")
-        values = dict(override.split("=", 1) for override in overrides if "=" in override)
-        choices = {key.lstrip("+"): values[key].strip("'") for key in swept}
-        planned.append(PlannedJob(str(job.hydra.sweep.subdir), choices, record))
-
-    if _is_requeued() and (path / "sweep.json").exists():
-        earlier = open_runs(path)
-        if [job.config for job in earlier.jobs] == [job.record["config"] for job in planned]:
-            return earlier
-    return create_sweep(path, planned, launcher)
+    jobs = []
+    for cell in cells:
+        job = loader.load_sweep_config(composed, without_null_groups(cell.overrides))
+        if _axes_in_files(job) != _axes_in_files(composed):
+            raise InputError("the swept configs have axes of their own: run one at a time")
+        jobs.append(partial(_planned_job, command, path, job, cell.choices))
+    if not RunDirectory(path).exists:
+        mend(path)
+    return plan_sweep(path, jobs, launcher)
 
 
-def _launcher(composed: DictConfig) -> dict[str, Any]:
-    launcher: Any = OmegaConf.to_container(composed.hydra.launcher, resolve=True)
+def _axes_in_files(composed: DictConfig) -> dict[str, Any]:
+    params = composed.hydra.sweeper.params
+    return dict(params.items_ex(resolve=False)) if params else {}
+
+
+def _planned_job(
+    command: str, sweep: Path, job: DictConfig, choices: dict[str, str], number: int
+) -> PlannedJob:
+    with flag_override(job.hydra, ["readonly", "struct"], False):
+        job.hydra.job.id = job.hydra.job.num = number
+    folder = str(job.hydra.sweep.subdir)
+    record = _record(command, job, sweep / folder)
+    for section in ("extraction", "compute"):
+        if record["config"].get(section, {}).get("devices", 1) != 1:
+            ranks.refuse_several(f"{section}.devices")
+    return PlannedJob(folder, choices, record)
+
+
+def _launcher(composed: DictConfig, overrides: list[str]) -> dict[str, Any]:
+    launcher = launcher_settings(composed.hydra.launcher, overrides)
     if launcher.get("tasks_per_node", 1) * launcher.get("nodes", 1) > 1:
         ranks.refuse_several("the launcher's extra tasks and nodes")
     refuse_secrets(launcher)

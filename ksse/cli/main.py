@@ -29,7 +29,9 @@ options:
   -m, --multirun        sweep over comma-separated values
   --from RUN            start from a run's saved config
   --config-dir DIR      look for configs of your own there too
-  --cfg job             print the config and run nothing
+  --cfg job [-p KEY]    print the config, or one part of it, and run nothing
+  --info                print Hydra's search path, defaults and plugins
+  -sc install=bash      print the script for tab completion; also zsh and fish
   --version             print ksse's version
 
 config groups (GROUP=OPTION):

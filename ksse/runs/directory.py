@@ -23,7 +23,7 @@ RUN = Format("ksse-run", 2, {1: upgrade_record})
 RESULTS = Format("ksse-results", 1)
 State = Literal["pending", "running", "interrupted", "failed", "finished"]
 
-_PRODUCTS = ("run.json", "sweep.json", "config.yaml", "results.json", "model.pt", "stages")
+_PRODUCTS = ("config.yaml", "results.json", "model.pt", "stages")
 # All that an attempt can have written before it read its data.
 _PRELIMINARIES = {
     *(".lock", "run.json", "config.yaml", "log.txt", "traceback.txt"),
@@ -39,6 +39,9 @@ def new_record(command: str, config: dict[str, Any], overrides: list[str]) -> di
         "id": uuid.uuid4().hex[:16],
         "command": command,
         "overrides": overrides,
+        "groups": {},
+        "derived": {},
+        "environment": {},
         "sweep": None,
         "state": "pending",
         "error": None,
@@ -49,16 +52,29 @@ def new_record(command: str, config: dict[str, Any], overrides: list[str]) -> di
     }
 
 
+def command_of(config: dict[str, Any]) -> str:
+    """The command that a saved config is for."""
+    return "pretrain" if "projector" in config else "audit" if "seeds" in config else "run"
+
+
+def fresh_run(command: str, saved: Path | str) -> str:
+    """The command line that starts a new run from a saved config."""
+    return shlex.join(["ksse", *([] if command == "run" else [command]), "--from", str(saved)])
+
+
 def settings_key(settings: Any) -> str:
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:24]
 
 
 def refuse_if_taken(path: Path) -> None:
-    if any((path / name).exists() for name in _PRODUCTS):
+    if (path / "run.json").exists() or (path / "sweep.json").exists():
         raise InputError(
-            f"{path} already holds a run: continue it with `ksse resume {path}`, "
+            f"{path} already holds a run: continue it with `ksse resume {shlex.quote(str(path))}`, "
             "or choose another directory"
         )
+    for name in _PRODUCTS:
+        if (path / name).exists():
+            raise InputError(f"a run would overwrite {path / name}: choose another directory")
 
 
 @contextmanager
@@ -83,7 +99,7 @@ class RunDirectory:
     def create(cls, path: Path, record: dict[str, Any]) -> "RunDirectory":
         directory = cls(path)
         with exclusive(path):
-            if directory._failed_before_reading_data():
+            if directory.failed_before_reading_data() and not directory.record["sweep"]:
                 (path / "metrics.jsonl").unlink(missing_ok=True)
                 if (path / "stages").exists():
                     shutil.rmtree(path / "stages")
@@ -110,9 +126,7 @@ class RunDirectory:
 
     @property
     def fresh_run(self) -> str:
-        """The command line that starts a new run from this one's config."""
-        command = [] if self.command == "run" else [self.command]
-        return shlex.join(["ksse", *command, "--from", str(self.path)])
+        return fresh_run(self.command, self.path)
 
     @property
     def error(self) -> str | None:
@@ -161,12 +175,12 @@ class RunDirectory:
                 f"`{self.fresh_run}`, or delete the file to resume with the original settings"
             )
 
-    def _failed_before_reading_data(self) -> bool:
+    def failed_before_reading_data(self) -> bool:
         """A mistyped path leaves nothing to lose, and should not block the corrected command."""
         if not self.exists:
             return False
         record = self.record
-        if record["state"] != "failed" or record["data_fingerprint"] or record["sweep"]:
+        if record["state"] != "failed" or record["data_fingerprint"]:
             return False
         return {entry.name for entry in self.path.iterdir()} <= _PRELIMINARIES
 

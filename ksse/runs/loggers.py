@@ -22,14 +22,3 @@ class Logger:
 
     def finish(self, succeeded: bool) -> None:
         """Close the run."""
-
-
-def flatten(nested: Mapping[str, Any], separator: str) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in nested.items():
-        if isinstance(value, Mapping):
-            inner = flatten(value, separator)
-            flat |= {f"{key}{separator}{name}": leaf for name, leaf in inner.items()}
-        else:
-            flat[str(key)] = value
-    return flat

@@ -24,7 +24,8 @@ def upgrade_config(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
-    return record | {"config": upgrade_config(record["config"])}
+    added = {"groups": {}, "derived": {}, "environment": {}}
+    return added | record | {"config": upgrade_config(record["config"])}
 
 
 def upgrade_plan(plan: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import shutil
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,8 @@ from filelock import FileLock
 
 from ksse.errors import InputError
 from ksse.runs.directory import RESULTS, RunDirectory, settings_key
-from ksse.runs.loggers import Logger, flatten
+from ksse.runs.loggers import Logger
+from ksse.runs.settings import flatten
 from ksse.storage import Format
 
 STAGE = Format("ksse-stage", 1)
@@ -119,7 +120,8 @@ class Run:
                 file.truncate(sum(len(line) + 1 for line in whole))
         self._logger, self._points = logger, len(whole)
         for point in range(logger.start(self.directory), len(whole)):
-            logger.log(point, json.loads(whole[point]))
+            with suppress(ValueError):  # a damaged line costs its own point alone
+                logger.log(point, json.loads(whole[point]))
 
     @contextmanager
     def _alone_with(self, shared: Path) -> Iterator[None]:

@@ -10,7 +10,8 @@ import wandb
 from ksse.errors import KSSEError
 from ksse.evaluation.predictions import PREDICTIONS
 from ksse.runs.directory import RunDirectory
-from ksse.runs.loggers import Logger, flatten
+from ksse.runs.loggers import Logger
+from ksse.runs.settings import flatten
 
 _MODEL_FILES = ("model.pt", "backbone.pt")
 

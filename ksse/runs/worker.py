@@ -9,6 +9,7 @@ import queue
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
 from functools import partial
 from multiprocessing import Pipe
@@ -19,11 +20,14 @@ from typing import NoReturn
 
 from ksse.runs.directory import RunDirectory
 from ksse.runs.failures import describe, is_expected
+from ksse.runs.gpus import VISIBLE, GpuPool
 from ksse.runs.progress import show_progress
 
 logger = logging.getLogger(__name__)
 Task = tuple[str, Callable[[], None]]  # the prefix of its messages, and the work
-_child: tuple[int, Connection] | None = None
+Environment = dict[str, str]
+_POLL_SECONDS = 0.2
+_child: tuple[int, Connection, Environment] | None = None
 
 
 def run_in_worker(
@@ -32,28 +36,47 @@ def run_in_worker(
     label: str,
     run_job: Callable[[RunDirectory], None],
     record_death: Callable[[RunDirectory, str], None],
+    gpus: GpuPool | None = None,
 ) -> None:
     """Execute a job. However it ends, its directory says so and nothing is raised."""
     directory, prefix = RunDirectory(path), f"[job {number}] "
     show_progress(prefix)
+    environment = directory.record["environment"]
+    if gpus and VISIBLE not in environment:
+        environment |= gpus.environment(directory.config["device"])
     logger.info("Starting %s", label)
-    code = _call((prefix, partial(run_job, directory)))
+    code = _call((prefix, partial(run_job, directory)), environment)
     if code < 0 and directory.state in ("pending", "interrupted"):
         hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
         cause = f"its process was killed by {signal.Signals(-code).name}{hint}"
         logger.error("Failed: %s", cause)
-        _call((prefix, partial(record_death, directory, cause)))
+        _call((prefix, partial(record_death, directory, cause)), environment)
 
 
-def _call(task: Task) -> int:
+def end_with(parent: int) -> None:
+    """End this process when its parent ends. joblib's workers would go on without it."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_POLL_SECONDS)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _call(task: Task, environment: Environment) -> int:
     """Returns the child's exit code if it has ended, and otherwise 0."""
     global _child
-    pid, connection = _child or _fork()
+    if _child and _child[2] != environment:  # libraries read their variables once, as they load
+        _child[1].close()
+        os.waitpid(_child[0], 0)
+        _child = None
+    pid, connection = _child[:2] if _child else _fork(environment)
     _child = None
     try:
         connection.send(task)
         if connection.recv():
-            _child = pid, connection
+            _child = pid, connection, environment
             return 0
     except (EOFError, ConnectionError):
         pass
@@ -65,13 +88,14 @@ def _call(task: Task) -> int:
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-def _fork() -> tuple[int, Connection]:
+def _fork(environment: Environment) -> tuple[int, Connection]:
     ours, theirs = Pipe()
     _flush()
     if pid := os.fork():
         theirs.close()
         return pid, ours
     ours.close()
+    os.environ.update(environment)
     _serve(theirs)
 
 

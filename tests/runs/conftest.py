@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from ksse.cli.compose import compose
 from tests.runs.harness import Command
 
 
@@ -29,6 +30,13 @@ def tiny(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data")
     path = save_features(folder / "features.npz")
     return ["data=features", f"data.path={path}", f"cache_dir={folder}", "graph.thawed_per_class=5"]
+
+
+@pytest.fixture(scope="session")
+def quick(tiny):
+    """Overrides for a run of k-NN alone, where the methods do not matter."""
+    others = compose("run", [])["methods"].keys() - {"knn"}
+    return [*tiny, *(f"methods.{name}=null" for name in sorted(others))]
 
 
 @pytest.fixture

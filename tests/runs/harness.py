@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 
 ROOT = Path(__file__).resolve().parents[2]
-PATIENCE = 600
+PATIENCE = 180
 HEAD = "+methods.own._target_=tests.runs.outside.Head"
 
 _context = multiprocessing.get_context("forkserver")
@@ -76,7 +76,7 @@ def run_fresh(arguments, cwd, env=None, runner=(), **options):
 
 
 def _environment(extra):
-    usual = {"PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": ""}
+    usual = {"PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "1"}
     return os.environ | usual | (extra or {})
 
 

@@ -32,6 +32,28 @@ class CauchyAffinity(ksse.Affinity):
         super().__init__("1 / (1 + d * d)", width, clip)
 
 
+def watcher(variable, ledger_path, company=1):
+    """A head that notes a variable of its job's environment, and waits for other jobs to start."""
+    note(ledger_path, f"{os.environ.get(variable)} {os.getpid()} {os.getppid()}")
+    while len(Path(ledger_path).read_text().splitlines()) < company:
+        time.sleep(0.02)
+    return Head()
+
+
+def recipe_with_ctrl_c(**settings):
+    """The paper's recipe, interrupted at its first step."""
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    from ksse.modules.head import LightningRecipe
+
+    def press(*_):
+        Path("pressed").touch()
+        signal.raise_signal(signal.SIGINT)
+
+    register_optimizer_step_post_hook(press)
+    return LightningRecipe(**settings)
+
+
 class Head:
     """No scikit-learn base class: fit, predict_proba and classes_ are all that a run needs."""
 

@@ -92,6 +92,7 @@ def test_changed_data_is_refused_and_moved_data_is_followed(
 def test_a_run_stopped_during_extraction_resumes_with_other_machine_settings(
     ksse, pictures, tmp_path
 ):
+    pictures.append("device=cpu")  # another device would give other bits
     ksse(*pictures, "cache_dir=other", "hydra.run.dir=whole").succeeded()
     for number, kind in enumerate(FAULTS):
         run, cache = tmp_path / f"run-{number}", f"cache-{number}"
@@ -99,7 +100,7 @@ def test_a_run_stopped_during_extraction_resumes_with_other_machine_settings(
         stopped = ksse(*pictures, f"cache_dir={cache}", f"hydra.run.dir={run}", fault=fault)
         assert stopped.code == FAULTS[kind][0]
         assert not (run / "split.json").exists()
-        ksse("resume", run, "extraction.workers=0", "device=cpu").succeeded()
+        ksse("resume", run, "extraction.workers=0", "solver.backend=numba").succeeded()
         assert RunDirectory(run).config["extraction"]["workers"] == 0
         assert_same_predictions(run, tmp_path / "whole")
 
@@ -144,6 +145,17 @@ def test_an_outside_head_that_draws_and_scribbles_resumes_alike(ksse, tiny, tmp_
     ksse(*careless, "hydra.run.dir=run", fault=("again.val-*", signal.SIGKILL))
     ksse("resume", "run").succeeded()
     assert_same_predictions(tmp_path / "run", tmp_path / "whole")
+
+
+def test_ctrl_c_inside_lightning_exits_130_without_its_banner(start, tiny, tmp_path):
+    recipe = "protocol.recipe._target_=tests.runs.outside.recipe_with_ctrl_c"
+    stopped = start(*tiny, "protocol=paper", recipe, "hydra.run.dir=run").wait()
+    assert stopped.code == 130
+    assert (tmp_path / "pressed").exists()
+    assert stopped.err.splitlines()[-1] == "ksse: interrupted"
+    for banner in ("GPU available", "TPU available", "KeyboardInterrupt", "graceful", "Tip"):
+        assert banner not in stopped.out + stopped.err
+    assert RunDirectory(tmp_path / "run").state == "interrupted"
 
 
 def test_an_edited_config_is_refused(ksse, tiny, tmp_path):

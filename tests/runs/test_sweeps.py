@@ -5,7 +5,7 @@ import signal
 import pytest
 import torch
 
-from ksse.cli.commands.run import score_on_test
+from ksse.cli.commands.report import score_on_test
 from ksse.runs.model import load_model
 from ksse.runs.sweep import open_runs
 from tests.runs.harness import (
@@ -143,25 +143,6 @@ def test_submitit_requeues_a_preempted_job(start, tiny, tmp_path):
     sweep.wait().succeeded()
     assert len(read_json(tmp_path / "sweep/0/run.json")["attempts"]) == 2
     assert (tmp_path / "sweep/0/stages/ksse.val.pt").stat().st_mtime_ns == solved
-
-
-def test_a_slurm_sweep_asks_for_one_gpu_a_job_and_can_be_resumed_here(ksse, tiny, tmp_path):
-    for name, text in (("sbatch", f'cp "$1" {tmp_path}/script; exit 1'), ("srun", "exit 1")):
-        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
-        (tmp_path / name).chmod(0o755)
-    env = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
-    grid = ["seed=0,1", "hydra/launcher=slurm", "hydra.launcher.partition=gpu"]
-    ksse("-m", *tiny, *grid, "hydra.sweep.dir=sweep", env=env).refused("2 of 2 jobs")
-    script = (tmp_path / "script").read_text()
-    for line in ("gpus-per-node=1", "ntasks-per-node=1", "array=0-1", "partition=gpu"):
-        assert f"#SBATCH --{line}" in script
-
-    shutil.move(tmp_path / "sweep", tmp_path / "moved")
-    ksse("resume", "moved", "hydra.launcher.timeout_min=7", env=env).refused("2 of 2 jobs")
-    script = (tmp_path / "script").read_text()
-    assert "--time=7" in script
-    assert f"{tmp_path}/sweep" not in script
-    ksse("resume", "moved", "hydra/launcher=basic").succeeded()
 
 
 def test_backbones_are_swept_and_each_is_extracted_once(ksse, pictures, tmp_path):

@@ -26,15 +26,17 @@ def main(argv: list[str]) -> int:
     from ksse.report.findings import findings, notes
     from ksse.report.grid import Grid
     from ksse.report.selection import select_winner
+    from ksse.runs.repair import refuse_if_damaged
     from ksse.runs.sweep import open_runs
     from ksse.runs.tables import aligned
 
+    refuse_if_damaged(arguments.directory.absolute())
     sweep = open_runs(arguments.directory.absolute())
     grid = Grid(sweep, arguments.method)
     if arguments.test:
         winner = select_winner(grid)
         for job in winner.jobs:
-            _score_on_test(job.directory)
+            score_on_test(job.directory)
         grid = Grid(sweep, arguments.method)
     page = write_report(grid, arguments.output or arguments.directory / "report")
     table = tables.main_table(grid)
@@ -44,7 +46,7 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _score_on_test(job: RunDirectory) -> None:
+def score_on_test(job: RunDirectory) -> None:
     """Add test scores to a finished job, from its saved fits, unless it has them."""
     # Imported here, because they load torch, which a plain report does without.
     from ksse.cli.commands.run import evaluate_config

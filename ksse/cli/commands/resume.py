@@ -7,18 +7,13 @@ from typing import Any
 
 import yaml
 
-from ksse.cli.arguments import SUBCOMMANDS, absolute_paths, is_path_key
+from ksse.cli.arguments import SUBCOMMANDS, absolute_paths, in_hydras_grammar, is_path_key
 from ksse.errors import InputError
 from ksse.runs import ranks
 from ksse.runs.directory import RunDirectory, exclusive
-from ksse.runs.loggers import flatten
+from ksse.runs.repair import mend
+from ksse.runs.settings import MACHINE_KEY, flatten
 from ksse.runs.sweep import open_runs
-
-# How a run is computed, as opposed to what it computes.
-_MACHINE_KEY = re.compile(
-    r"cache_dir|device|(solver\.)?backend|extraction\..*|compute\.(accelerator|workers)"
-    r"|logger\.(mode|save_model)"
-)
 
 
 def main(argv: list[str]) -> int:
@@ -38,6 +33,7 @@ def main(argv: list[str]) -> int:
 
     if ranks.is_follower():
         return follow()
+    mend(arguments.directory.absolute())
     sweep = open_runs(arguments.directory.absolute())
     for_launcher = [
         override
@@ -48,7 +44,9 @@ def main(argv: list[str]) -> int:
         ranks.refuse_torchrun()
     if changes := [override for override in arguments.overrides if override not in for_launcher]:
         _change(sweep.jobs, changes)
-    return run_sweep(sweep, for_launcher) if sweep.launcher else run_alone(sweep.jobs[0])
+    if sweep.launcher is None:
+        return run_alone(sweep.jobs[0])
+    return run_sweep(sweep, [in_hydras_grammar(override) for override in for_launcher])
 
 
 def _change(jobs: list[RunDirectory], changes: list[str]) -> None:
@@ -71,7 +69,7 @@ def _permitted(jobs: list[RunDirectory], change: str) -> tuple[str, Any]:
     key, _, text = change.partition("=")
     name, settings = key.rpartition(".")[2], [flatten(job.config, ".") for job in jobs]
     is_place = key.startswith(("data.", "backbone.")) and is_path_key(name)
-    if not (text and key in settings[0] and (is_place or _MACHINE_KEY.fullmatch(key))):
+    if not (text and key in settings[0] and (is_place or MACHINE_KEY.fullmatch(key))):
         raise InputError(
             f"resume cannot change {key}, only where the data are and how to compute; "
             f"for other settings, start a fresh run: {jobs[0].fresh_run} {change}"
