@@ -14,6 +14,7 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
+from ksse.devices import cuda_works, working_on
 from ksse.errors import InputError
 
 _QUIET = {
@@ -60,6 +61,7 @@ def contained_trainer(
     this process only, whatever Slurm or torchrun has set up around it.
     """
     check_options(options)
+    cuda_works()  # or Lightning, even on the CPU, would start CUDA on a driver that is too old
     logger, signals = logging.getLogger("lightning.pytorch"), _CallersSignals()
     level, on_sigint = logger.level, signal.getsignal(signal.SIGINT)
     environment = {name: os.environ.get(name) for name in _RESTORED_VARIABLES}
@@ -77,7 +79,8 @@ def contained_trainer(
     chosen["callbacks"] = [signals, *callbacks, *own]
     logger.setLevel(logging.INFO if options.get("profiler") else logging.ERROR)
     try:
-        with warnings.catch_warnings():
+        # Lightning switches the process's current GPU, and would leave it switched.
+        with warnings.catch_warnings(), working_on(device):
             warnings.filterwarnings("ignore", module=r"lightning\.")
             yield Trainer(**chosen)
     except SystemExit:

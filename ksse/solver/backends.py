@@ -6,6 +6,7 @@ from functools import cache
 import torch
 
 from ksse.affinity import Affinity
+from ksse.devices import usable_gpus
 from ksse.errors import InputError
 from ksse.graph import Graph
 from ksse.solver.operator import Operator
@@ -36,7 +37,7 @@ def resolve_backend(backend: str, tol: float = 1e-4) -> str:
 
 @cache
 def _fastest_backend() -> str:
-    if not torch.cuda.is_available():
+    if not usable_gpus():
         return "numba"
     from ksse.solver.cuda.runtime import cupy_problem
 

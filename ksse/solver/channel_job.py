@@ -86,7 +86,7 @@ class ChannelJob:
     def _load(
         self, columns: slice, values: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor, np.ndarray]:
-        """Fill `values` in units of the width. Returns its rows' extremes, and the constant rows."""
+        """Fill `values` in units of the width. Returns its rows' extremes and the constant rows."""
         # Half-precision values are exact in float32, whose resolution is what matters here.
         exact = torch.promote_types(self.features.dtype, torch.float32)
         rows = values if exact == values.dtype else torch.empty_like(values, dtype=exact)

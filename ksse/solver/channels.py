@@ -9,6 +9,7 @@ import torch.distributed as dist
 
 from ksse.affinity import Affinity, PaperAffinity
 from ksse.arrays import as_features, as_tensor, positive_number, whole_number
+from ksse.devices import free_gpu_memory
 from ksse.errors import ConvergenceError, InputError
 from ksse.graph import Graph
 from ksse.solver.backends import make_operator
@@ -147,8 +148,7 @@ def _budget(memory_budget: int | None, device: torch.device) -> int:
     if memory_budget is not None:
         return int(positive_number(memory_budget, "memory_budget"))
     if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return min(_GPU_MEMORY_BUDGET, (torch.cuda.mem_get_info(device)[0] + cached) // 2)
+        return min(_GPU_MEMORY_BUDGET, free_gpu_memory(device) // 2)
     return _CPU_MEMORY_BUDGET
 
 

@@ -18,6 +18,7 @@ from ksse.solver.threads import cached_pieces
 ROUND_STEPS = 48
 SAFE_GAP = 0.06  # a second eigenvalue closer than this to the first calls for a second start
 LARGEST_STRENGTH = 30  # beta |J|; sinh(2 beta J) must stay far from float32's limit
+_MEAN_FIELD_VALUES = 40_000  # the first guess's temporaries, per channel
 
 
 @dataclass(frozen=True)
@@ -167,9 +168,9 @@ class Operator(ABC):
         return mean, std
 
     def _channels_within(self, memory_budget: int, extra_values: int = 0) -> int:
-        """The driver holds about 8 vectors a channel; an operator may add its own."""
-        channel_bytes = (8 * self.graph.size + extra_values) * self.dtype.itemsize
-        return max(1, memory_budget // channel_bytes)
+        """The driver holds about 8 vectors per channel; an operator may add its own."""
+        values = 8 * self.graph.size + _MEAN_FIELD_VALUES + extra_values
+        return max(1, memory_budget // (values * self.dtype.itemsize))
 
 
 def kernel_couplings(

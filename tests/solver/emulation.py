@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
+from ksse.solver import backends
 from ksse.solver.cuda import check as cuda_check
 from ksse.solver.cuda import runtime as cuda_runtime
 
@@ -73,7 +74,15 @@ class RawModule:
 
 
 def emulate_gpu(monkeypatch, edit=lambda source: source):
-    """Make backend="cuda" run on CPU tensors, with every launch checked against its signature."""
+    """Make backend="cuda" run on CPU tensors."""
+    emulate_kernels(monkeypatch, edit)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: None)
+    monkeypatch.setattr(cuda_runtime, "cuda_device", lambda device: torch.device("cpu"))
+    monkeypatch.setattr(backends, "_fastest_backend", lambda: "numba")
+
+
+def emulate_kernels(monkeypatch, edit=lambda source: source):
+    """Send every launch to the shim, checked against the kernel's signature."""
     real_launch, real_source = cuda_runtime.launch, cuda_runtime.kernel_source
 
     def checked_launch(formula, name, device, blocks, threads, *arguments):
@@ -91,8 +100,6 @@ def emulate_gpu(monkeypatch, edit=lambda source: source):
     stream = SimpleNamespace(from_external=contextlib.nullcontext)
     cuda = SimpleNamespace(Device=contextlib.nullcontext, Stream=stream)
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(RawModule=RawModule, cuda=cuda))
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: None)
-    monkeypatch.setattr(cuda_runtime, "cuda_device", lambda device: device)
     monkeypatch.setattr(cuda_runtime, "resident_blocks", lambda device, threads: 2)
     monkeypatch.setattr(cuda_runtime, "launch", checked_launch)
     monkeypatch.setattr(cuda_runtime, "kernel_source", lambda formula: edit(real_source(formula)))

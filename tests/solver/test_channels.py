@@ -10,7 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ksse
-from ksse import InputError, qc_graph, solve_channels
+from ksse import InputError, PaperAffinity, qc_graph, solve_channels
+from ksse.devices import cuda_works
+from ksse.solver.cpu.operator import NumbaOperator
+from ksse.solver.operator import Batch, StoppingRule
 from tests import truth
 from tests.solver.problems import mixed_channels
 
@@ -40,6 +43,58 @@ def test_nearly_empty_channels_on_a_thin_graph_all_end_with_a_status():
     features = np.maximum(rng.standard_normal((4000, 1500)) - rng.uniform(1, 3, 1500), 0)
     solution = solve_channels(features.astype(np.float32), graph)
     assert set(solution.status) == {"converged", "ill_conditioned"}
+
+
+@pytest.mark.skipif(not cuda_works(), reason="needs a GPU")
+@pytest.mark.parametrize("backend", ["auto", "torch", "numba"])
+def test_features_on_a_real_gpu_give_results_there_and_the_same_bits(backend):
+    features = torch.tensor(FEATURES).cuda()
+    first, second = (solve_channels(features, GRAPH, backend=backend) for _ in range(2))
+    assert first.embedding.is_cuda and torch.equal(first.embedding, second.embedding)
+    truth.check_solution(first, FEATURES, GRAPH)
+
+
+@pytest.fixture
+def rounds(monkeypatch):
+    """The result of each Lanczos round of the CPU operator."""
+    calls, lanczos = [], NumbaOperator.lanczos
+
+    def recorded(operator, batch, rows, beta, rule):
+        calls.append(lanczos(operator, batch, rows, beta, rule))
+        return calls[-1]
+
+    monkeypatch.setattr(NumbaOperator, "lanczos", recorded)
+    return calls
+
+
+def test_one_build_of_rounded_weights_serves_weak_couplings(rounds):
+    """Tied values give equal weights, whose rounding errors must not add up."""
+    graph = qc_graph(9001, 48)
+    features = mixed_channels(graph.size)[:, [0, 2, 3, 4]]
+    solution = solve_channels(features, graph, backend="numba", max_rounds=1)
+    assert (rounds[0].ratio != 1).all()
+    truth.check_solution(solution, features, graph)
+
+
+@pytest.mark.parametrize("understated", [1, 3])
+@pytest.mark.parametrize("column_weight", [4, 12, 40])
+def test_a_round_that_moves_beta_bounds_its_error(column_weight, understated):
+    """Also if the weights outgrow the range that the batch announced for them."""
+    graph = qc_graph(500, column_weight)
+    features, edges = mixed_channels(graph.size), graph.edges().numpy()
+    exact = solve_channels(features, graph, backend="numba")
+    couplings = [truth.couplings(x, edges) for x in features.T]
+    largest = np.abs(couplings).max(axis=1) / understated
+    values, iterate = torch.tensor(features.T).contiguous(), exact.embedding.T.clone()
+    batch = Batch(values, exact.mean.numpy(), exact.std.numpy(), largest, iterate, iterate.clone())
+    beta, rule = 1.01 * exact.beta.numpy(), StoppingRule.of(5, residual=3e-3, may_move=True)
+    found = NumbaOperator(graph, PaperAffinity()).lanczos(batch, np.arange(5), beta, rule)
+    assert (found.ratio != 1).any()
+    for row, coupling in enumerate(couplings):
+        matrix, _ = truth.laplacian(edges, coupling, beta[row] * found.ratio[row], graph.size)
+        v = (iterate[row] / batch.scale[row]).double().numpy()
+        misfit = np.linalg.norm(matrix @ v - (1 - found.theta[row]) * v)
+        assert misfit <= found.residual[row] + found.model_error[row] + 2e-6
 
 
 def test_a_callers_precision_settings_change_nothing():

@@ -13,6 +13,7 @@ def main(argv: list[str]) -> int:
 
     import torch
 
+    from ksse.devices import cuda_works, gpu_problem
     from ksse.runs.provenance import provenance
     from ksse.solver.cuda.runtime import cupy_problem
 
@@ -28,10 +29,10 @@ def main(argv: list[str]) -> int:
     _show("cupy", cupy_problem() or _cupy_version())
 
     healthy = _check("numba")
-    if torch.cuda.is_available():
+    if cuda_works():
         healthy &= _check("cuda")
     else:
-        _show("cuda back end", "not checked: there is no GPU")
+        _show("cuda back end", f"not checked: {gpu_problem() or 'there is no GPU'}")
     return 0 if healthy else 1
 
 

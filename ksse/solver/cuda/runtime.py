@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from ksse.affinity import translate
+from ksse.devices import cuda_works, gpu_problem, working_on
 from ksse.errors import BackendError
 from ksse.resources import shipped_directory
 
@@ -56,8 +57,9 @@ def cupy_problem() -> str | None:
 
 def cuda_device(data_device: torch.device) -> torch.device:
     """The data's own GPU, or else torch's current one."""
-    if not torch.cuda.is_available():
-        raise BackendError("the cuda back end needs a GPU, and torch sees none; use backend='auto'")
+    if not cuda_works():
+        cause = gpu_problem() or "torch sees none"
+        raise BackendError(f"the cuda back end needs a GPU; use backend='auto' ({cause})")
     if problem := cupy_problem():
         raise BackendError(f"the cuda back end cannot run: {problem}")
     if data_device.type == "cuda":
@@ -81,5 +83,7 @@ def launch(
     """Arguments are contiguous tensors on `device`, or NumPy scalars of the exact C types."""
     cuda = import_module("cupy").cuda
     raw = [np.uint64(a.data_ptr()) if isinstance(a, torch.Tensor) else a for a in arguments]
-    with cuda.Device(device.index), cuda.Stream.from_external(torch.cuda.current_stream(device)):
+    stream = torch.cuda.current_stream(device)
+    # torch switches first. CuPy's own switch back to GPU 0 would create a context there.
+    with working_on(device), cuda.Device(device.index), cuda.Stream.from_external(stream):
         _module(formula).get_function(name)((blocks,), (threads,), tuple(raw))
