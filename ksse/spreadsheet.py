@@ -25,6 +25,11 @@ def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
         scratch.write_bytes(csv_text(rows).encode())
 
 
+def original_text(cell: str) -> str:
+    """A cell of such a file, as it was before it was made inert."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
+
+
 def _inert(value: Any) -> Any:
     """A leading apostrophe keeps text that looks like a formula as text."""
     if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):

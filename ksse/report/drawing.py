@@ -1,13 +1,16 @@
 """The look that the figures share, and the pieces they are drawn from."""
 
+import math
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ksse.report.grid import Estimate, Grid
-from ksse.report.tables import printable
+from ksse.report.grid import Grid
+from ksse.report.intervals import Estimate
+from ksse.report.names import Names, printable
+from ksse.report.study import Study
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a $ in a class name is a dollar sign
@@ -46,10 +49,24 @@ def single_axes(height: float) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def series(grid: Grid, method: str) -> dict[str, Any]:
-    number = list(dict.fromkeys([*_USUAL_METHODS, *grid.methods])).index(method)
+def panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
+    columns = min(columns, count)
+    lines = math.ceil(count / columns)
+    figure = Figure((WIDTH, lines * height))
+    for number in range(count):
+        figure.add_subplot(lines, columns, number + 1).grid()
+    return figure, figure.axes
+
+
+def measure_name(grids: list[Grid]) -> str:
+    return " or ".join(dict.fromkeys(grid.measure.name for grid in grids if grid.finished))
+
+
+def series(study: Study, method: str, names: Names) -> dict[str, Any]:
+    number = list(dict.fromkeys([*_USUAL_METHODS, *study.methods])).index(method)
     colour, marker = _COLOURS[number % len(_COLOURS)], _MARKERS[number % len(_MARKERS)]
-    return {"label": shorten(method), "color": colour, "marker": marker, "markersize": 4}
+    label = shorten(names.method(method))
+    return {"label": label, "color": colour, "marker": marker, "markersize": 4}
 
 
 def row_offset(number: int, count: int) -> float:
@@ -66,7 +83,7 @@ def name_rows(axes: Axes, names: list[str]) -> None:
 
 
 def shared_legend(figure: Figure) -> None:
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=5)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=4)
 
 
 def shorten(text: str, length: int = 48) -> str:

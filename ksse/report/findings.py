@@ -1,33 +1,68 @@
-"""What a sweep shows, in a few sentences, for the terminal and the page alike."""
+"""What a study shows, in a few sentences, for the terminal and the page alike."""
 
 from collections import Counter
 
-from ksse.report.grid import DIFFERENCE, SPLIT_NAMES, Cell, Grid, describe
-from ksse.report.selection import recorded_selection
+from ksse.report.grid import Cell, Grid, scored_splits
+from ksse.report.jobs import SPLIT_NAMES
+from ksse.report.names import Names
+from ksse.report.selection import look_count, looks
+from ksse.report.study import Study
 from ksse.report.tables import interval_text
 
 
-def findings(grid: Grid) -> list[str]:
-    states = Counter(job.state for job in grid.jobs)
+def overview(study: Study) -> list[str]:
+    states = Counter(job.state for job in study.jobs)
     lines = ["Jobs: " + ", ".join(f"{count} {state}" for state, count in states.items()) + "."]
+    if len(study.grids) > 1 and study.settings:
+        lines.append(f"Each of the {len(study.grids)} conditions has its own ranking and winner.")
+    reasons = {job.results["test_reason"] for job in study.finished}
+    winners = [grid.ranked[0] for grid in study.grids if grid.ranked]
+    if winners and reasons == {None}:
+        lines.append("Test has not been scored. Add --test to score each winner on it, once.")
+    elif any("test" not in scored_splits([winner]) for winner in winners):
+        lines.append("Not every winner has been scored on test. Add --test to score the others.")
+    if "every_cell" in reasons:
+        lines.append("Jobs that were started with test=true were scored on test as they ran.")
+    return lines
+
+
+def findings(grid: Grid, names: Names) -> list[str]:
     if not grid.ranked:
-        return [*lines, "No configuration has finished with every seed, so none is ranked."]
-    winner = grid.ranked[0]
-    if grid.axes:
-        lines.append(f"Best of {len(grid.ranked)} on validation: {winner.label}.")
+        return ["No configuration has a validation score for every seed, so none is ranked."]
+    winner, lines = grid.ranked[0], []
+    if len(grid.cells) > 1:
+        lines.append(f"Best of {len(grid.ranked)} on validation: {names.choices(winner.settings)}.")
     if level := grid.level_with_winner():
-        others = len(grid.ranked) - 1
         lines.append(
-            f"Its lead over {len(level)} of the other {others} is within the seeds' noise."
+            f"Its lead over {len(level)} of the other {len(grid.ranked) - 1} is within the noise "
+            "of seeds and samples."
         )
-    lines += [_score(grid, winner, split) for split in grid.splits([winner])]
-    return lines + _use_of_test(grid)
+    if not grid.common_seeds:
+        lines.append("The configurations have no seed in common, so their splits may differ.")
+    elif any(len(cell.jobs) > len(grid.common_seeds) for cell in grid.ranked):
+        lines.append(
+            f"Ranks use the {len(grid.common_seeds)} seed(s) that all configurations have."
+        )
+    for split in scored_splits([winner]):
+        lines += _score(grid, winner, split, names)
+    return lines + _use_of_test(grid, names)
 
 
-def notes(grid: Grid) -> list[str]:
-    """What the data loader remarked on, and any channels whose solve is not to be trusted."""
-    found = list({note: 0 for job in grid.finished for note in job.results["data"]["notes"]})
-    solvers = (job.results["solver"] for job in grid.finished if job.results["solver"])
+def notes(study: Study) -> list[str]:
+    """Mixed versions, what the data loader remarked on, and channels that are not to be trusted."""
+    versions = {
+        attempt["versions"]["ksse"] for job in study.finished for attempt in job.record["attempts"]
+    }
+    found = []
+    if len(versions) > 1:
+        found.append(
+            f"These jobs were run by different versions of ksse ({', '.join(sorted(versions))}), "
+            "whose defaults and algorithms differ, so their scores may not be comparable."
+        )
+    if repeats := len(study.finished) - sum(len(grid.finished) for grid in study.grids):
+        found.append(f"{repeats} job(s) repeat another's settings and seed, and count once.")
+    found += {note: 0 for job in study.finished for note in job.results["data"]["notes"]}
+    solvers = (job.results["solver"] for job in study.finished if job.results["solver"])
     statuses = sum((Counter(solver["status"]) for solver in solvers), Counter())
     doubtful = {s: count for s, count in statuses.items() if s not in ("converged", "constant")}
     if doubtful:
@@ -36,34 +71,37 @@ def notes(grid: Grid) -> list[str]:
     return found
 
 
-def _score(grid: Grid, cell: Cell, split: str) -> str:
-    line = f"Top-1 of {grid.method} on {SPLIT_NAMES[split]}: "
-    line += interval_text(cell.estimate(grid.method, split))
-    if difference := cell.estimate(grid.method, split, DIFFERENCE):
+def _score(grid: Grid, cell: Cell, split: str, names: Names) -> list[str]:
+    if not (estimate := cell.estimate(grid.method, split, grid.measure.score)):
+        return []
+    line = f"{grid.measure.name.capitalize()} of {names.method(grid.method)} "
+    line += f"on {SPLIT_NAMES[split]}: {interval_text(estimate)}"
+    if difference := cell.estimate(grid.method, split, grid.measure.difference):
         line += f", {interval_text(difference, signed=True)} from the linear probe"
-    return line + "."
+    return [line + "."]
 
 
-def _use_of_test(grid: Grid) -> list[str]:
-    reasons = {job.results["test_reason"] for job in grid.finished} - {None}
-    lines = []
-    if record := recorded_selection(grid.sweep):
-        chosen = describe(record["choices"]) or "this configuration"
+def _use_of_test(grid: Grid, names: Names) -> list[str]:
+    lines, earlier = [], looks(grid)
+    for look in earlier if len(grid.cells) > 1 or len(earlier) > 1 else ():
+        chosen = names.choices(look.cell.settings) or "this configuration"
         lines.append(
-            f"On {record['time'][:10]}, {chosen} was chosen for test by the validation accuracy "
-            f"of {record['method']}."
+            f"On {look.record['time'][:10]}, {chosen} was chosen for test by the validation "
+            f"accuracy of {names.method(look.record['method'])}"
+            + (f" (look {look.record['look']})." if look_count(grid) > 1 else ".")
         )
-        if record["choices"] != grid.ranked[0].choices:
-            lines.append("It is not first in this ranking, but test is used only once.")
-    elif not reasons:
-        lines.append("Test has not been scored. Add --test to score the winner on it, once.")
-    if "every_cell" in reasons:
+    if look_count(grid) > 1:
         lines.append(
-            "This sweep was started with test=true, which scores jobs on test as they run."
+            "This is a second look at test: the study grew after test had been seen, "
+            "so later test scores may be optimistic."
         )
+    if earlier and earlier[-1].cell is not grid.ranked[0]:
+        lines.append("It is not first in this ranking. Testing another would be a second look.")
     if gain := grid.test_gain():
         luckiest, points = gain
-        lines.append(
-            f"Choosing on test would have picked {luckiest.label} and gained {points:.2f} points."
-        )
+        if all(job.results["test_reason"] == "every_cell" for job in luckiest.jobs):
+            lines.append(
+                f"Choosing on test would have picked {names.choices(luckiest.settings)} "
+                f"and gained {points:.2f} points."
+            )
     return lines

@@ -1,77 +1,80 @@
-"""A sweep's results by configuration, averaged over seeds and ranked on validation."""
+"""One condition's results by configuration, averaged over seeds and ranked on validation."""
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 
-from ksse.errors import InputError
-from ksse.runs.directory import RunDirectory
-from ksse.runs.sweep import Sweep
+from ksse.report.intervals import Estimate, Z, correlation, influence, over_seeds
+from ksse.report.jobs import SPLIT_NAMES, Job
+from ksse.runs.settings import SEED
 
-SEED = "seed"
-DIFFERENCE = "probe_difference"
-SPLIT_NAMES = {"val": "validation", "test": "test"}
+PROBE = "linear_probe"
 
 
 @dataclass(frozen=True)
-class Estimate:
-    """A mean and its 95% interval: Student's t over seeds, or one run's own over its samples."""
+class Measure:
+    """The score that a report ranks by and leads with."""
 
-    mean: float
-    low: float
-    high: float
-
-
-@dataclass(frozen=True)
-class Job:
-    """A job as it was when the report began."""
-
-    directory: RunDirectory
     name: str
-    choices: dict[str, str]
-    state: str
-    results: dict[str, Any]  # empty unless it has finished
+    score: str
+    difference: str
 
 
-@dataclass(frozen=True, eq=False)
+TOP1 = Measure("top-1", "top1", "probe_difference")
+BALANCED = Measure("balanced accuracy", "balanced_accuracy", "balanced_probe_difference")
+DIFFERENCES = (TOP1.difference, BALANCED.difference)
+
+
+@dataclass(eq=False)
 class Cell:
-    """One configuration, and its finished jobs: one a seed."""
+    """One configuration in one condition."""
 
-    choices: dict[str, str]
-    jobs: list[Job]
+    choices: dict[str, str]  # on every axis but the seed
+    settings: dict[str, str]  # those choices that are not conditions
+    planned: list[Job] = field(default_factory=list)
+    _estimates: dict[tuple[str, str, str], Estimate] = field(default_factory=dict)
+
+    @cached_property
+    def by_seed(self) -> dict[str | None, Job]:
+        """The finished jobs. One that several sweeps hold counts once."""
+        found: dict[str | None, Job] = {}
+        for job in filter(lambda job: job.results, self.planned):
+            twin = found.setdefault(seed := job.choices.get(SEED), job)
+            if job.results["test_reason"] and not twin.results["test_reason"]:
+                found[seed] = job
+        return found
 
     @property
-    def label(self) -> str:
-        return describe(self.choices) or "the only configuration"
-
-    @property
-    def seeds(self) -> set[str | None]:
-        return {job.choices.get(SEED) for job in self.jobs}
+    def jobs(self) -> list[Job]:
+        return list(self.by_seed.values())
 
     def scores(self, method: str, split: str) -> list[dict[str, Any]]:
         """Each seed's scores; none unless every seed has them, so that means stay comparable."""
-        found = [job.results["methods"].get(method, {}).get(split) for job in self.jobs]
-        return found if all(found) else []
+        found = [scores for job in self.jobs if (scores := job.scores(method, split))]
+        return found if len(found) == len(self.jobs) else []
+
+    def mean(self, method: str, split: str, metric: str, seeds: Iterable[Any] = ()) -> float:
+        """Over `seeds`, or else over all. NaN where a seed lacks the score."""
+        jobs = [self.by_seed[seed] for seed in seeds] or self.jobs
+        values = [(job.scores(method, split) or {}).get(metric, math.nan) for job in jobs]
+        return fmean(values) if values else math.nan
 
     def estimate(self, method: str, split: str, metric: str = "top1") -> Estimate | None:
-        scores = self.scores(method, split)
-        if not scores or any(metric not in score for score in scores):
-            return None
-        values = [score[metric] for score in scores]
-        if len(values) == 1:
-            return Estimate(values[0], *scores[0][f"{metric}_interval"])
-        mean, radius, least = fmean(values), _radius(values), -100 if metric == DIFFERENCE else 0
-        return Estimate(mean, max(least, mean - radius), min(100, mean + radius))
-
-    def mean(self, method: str, split: str, metric: str = "top1") -> float:
-        estimate = self.estimate(method, split, metric)
-        return math.nan if estimate is None else estimate.mean
+        key = method, split, metric
+        if key not in self._estimates and not math.isnan(self.mean(*key)):
+            runs = [
+                Estimate(scores[metric], *scores[f"{metric}_interval"])
+                for scores in self.scores(method, split)
+            ]
+            least = -100 if metric in DIFFERENCES else 0
+            self._estimates[key] = over_seeds(runs, self._correlation(*key), least)
+        return self._estimates.get(key)
 
     def per_class(self, method: str, split: str) -> dict[str, float]:
         """Each class's accuracy, averaged over the seeds whose split holds that class."""
@@ -82,39 +85,58 @@ class Cell:
                     found[name].append(value)
         return {name: fmean(values) for name, values in found.items()}
 
+    def _correlation(self, method: str, split: str, metric: str) -> float:
+        """Without predictions it is taken as 1, which gives the widest interval for the samples."""
+        if len(self.jobs) < 2 or any(split not in job.outcomes for job in self.jobs):
+            return 1.0
+        shares = [_influence(job, method, split, metric) for job in self.jobs]
+        return correlation(shares, [job.outcomes[split].samples for job in self.jobs])
 
+
+@dataclass(eq=False)
 class Grid:
-    def __init__(self, sweep: Sweep, method: str | None = None) -> None:
-        """`method` is the one to rank by: KSSE if it ran, else the first."""
-        if (command := sweep.jobs[0].command) != "run":
-            raise InputError(f"{sweep.path} was made by `ksse {command}`, which reports by itself")
-        self.sweep = sweep
-        self.axes = {key: values for key, values in sweep.axes.items() if key != SEED}
-        self.jobs = [_read(sweep, *pair) for pair in zip(sweep.jobs, sweep.choices, strict=True)]
-        self.finished = [job for job in self.jobs if job.results]
-        self.unfinished = [job for job in self.jobs if not job.results]
-        self.methods = list({name: 0 for job in self.finished for name in job.results["methods"]})
-        self.method = method or next(iter(sorted(self.methods, key="ksse".__ne__)), "ksse")
-        if self.methods and self.method not in self.methods:
-            raise InputError(f"no job ran {method!r}; the methods are {', '.join(self.methods)}")
+    condition: dict[str, str]
+    cells: list[Cell]  # in the sweep's order
+    method: str  # the one to rank by
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [job for cell in self.cells for job in cell.planned]
 
     @cached_property
-    def cells(self) -> list[Cell]:
-        """Every configuration, in the sweep's order."""
-        cells: dict[tuple[str, ...], Cell] = {}
-        for job in self.jobs:
-            choices = {key: job.choices[key] for key in self.axes}
-            cell = cells.setdefault(tuple(choices.values()), Cell(choices, []))
-            if job.results:
-                cell.jobs.append(job)
-        return list(cells.values())
+    def finished(self) -> list[Job]:
+        return [job for cell in self.cells for job in cell.jobs]
+
+    @cached_property
+    def measure(self) -> Measure:
+        """Balanced accuracy where the classes are uneven, if every job has recorded it."""
+        flags = [job.results["data"].get("uneven") for job in self.finished]
+        return BALANCED if any(flags) and None not in flags else TOP1
+
+    @cached_property
+    def common_seeds(self) -> list[str | None]:
+        """Those planned for every configuration, and finished for one at least."""
+        finished = dict.fromkeys(job.choices.get(SEED) for job in self.finished)
+        planned = [{job.choices.get(SEED) for job in cell.planned} for cell in self.cells]
+        return [seed for seed in finished if all(seed in seeds for seeds in planned)]
+
+    def validation_score(self, cell: Cell, method: str | None = None) -> float:
+        return cell.mean(method or self.method, "val", self.measure.score, self.common_seeds)
 
     @cached_property
     def ranked(self) -> list[Cell]:
         """Best first. A seed picks the validation split, so a cell that lacks one is left out."""
-        seeds = set().union(*(cell.seeds for cell in self.cells))
-        whole = [c for c in self.cells if c.seeds == seeds and c.scores(self.method, "val")]
-        return sorted(whole, key=lambda cell: -cell.mean(self.method, "val"))
+        whole = [c for c in self.cells if c.jobs and set(self.common_seeds) <= c.by_seed.keys()]
+        if len(self.cells) == 1:
+            return whole  # with nothing to choose, it needs no validation score
+        # A baseline's own settings leave the ranking method tied. It then gets its best ones.
+        tuned = {key.split(".")[1] for key in self.cells[0].settings if key.startswith("methods.")}
+
+        def merit(cell: Cell) -> tuple[float, float]:
+            others = np.nansum([self.validation_score(cell, method) for method in sorted(tuned)])
+            return -self.validation_score(cell), -others
+
+        return sorted((c for c in whole if not math.isnan(self.validation_score(c))), key=merit)
 
     @cached_property
     def rows(self) -> list[tuple[int | None, Cell]]:
@@ -127,45 +149,48 @@ class Grid:
     def best(self) -> Cell | None:
         return self.rows[0][1] if self.rows else None
 
-    def splits(self, cells: list[Cell]) -> list[str]:
-        """Validation, then test if every one of `cells` was scored on it."""
-        tested = cells and all(cell.scores(self.method, "test") for cell in cells)
-        return ["val", "test"] if tested else ["val"]
-
     def level_with_winner(self) -> list[Cell]:
-        """Cells whose gap to the winner, paired by seed, has an interval that holds zero."""
-
-        def by_seed(cell: Cell) -> np.ndarray:
-            order = np.argsort([job.choices[SEED] for job in cell.jobs])
-            return np.array([score["top1"] for score in cell.scores(self.method, "val")])[order]
-
-        if not self.ranked or len(self.ranked[0].seeds) < 2:
-            return []
-        best = by_seed(self.ranked[0])
-        gaps = ((cell, (best - by_seed(cell)).tolist()) for cell in self.ranked[1:])
-        return [cell for cell, gap in gaps if fmean(gap) <= _radius(gap)]
+        """Cells whose paired gap to the winner has an interval that holds zero."""
+        gaps = ((cell, self._gap(self.ranked[0], cell)) for cell in self.ranked[1:])
+        return [cell for cell, gap in gaps if gap and gap.low <= 0]
 
     def test_gain(self) -> tuple[Cell, float] | None:
         """The cell that choosing on test would pick, and its lead there over validation's pick."""
-        if len(self.ranked) < 2 or "test" not in self.splits(self.ranked):
+        tested = [cell.mean(self.method, "test", self.measure.score) for cell in self.ranked]
+        if len(tested) < 2 or np.isnan(tested).any():
             return None
-        luckiest = max(self.ranked, key=lambda cell: cell.mean(self.method, "test"))
-        honest = self.ranked[0].mean(self.method, "test")
-        return luckiest, luckiest.mean(self.method, "test") - honest
+        return self.ranked[int(np.argmax(tested))], max(tested) - tested[0]
+
+    def _gap(self, winner: Cell, other: Cell) -> Estimate | None:
+        metric, runs, shares, samples = self.measure.score, [], [], []
+        for seed in self.common_seeds:
+            gap = winner.mean(self.method, "val", metric, [seed])
+            gap -= other.mean(self.method, "val", metric, [seed])
+            pair, radius = [cell.by_seed[seed] for cell in (winner, other)], 0.0
+            rows = [job.outcomes["val"].samples for job in pair if "val" in job.outcomes]
+            if len(rows) == 2 and np.array_equal(*rows):
+                ours, theirs = (_influence(job, self.method, "val", metric) for job in pair)
+                shares.append(ours - theirs)
+                samples.append(rows[0])
+                radius = 100 * Z * float(np.linalg.norm(shares[-1]))
+            runs.append(Estimate(gap, gap - radius, gap + radius))
+        return over_seeds(runs, correlation(shares, samples), -100) if runs else None
 
 
-def describe(choices: dict[str, str]) -> str:
-    return " ".join(f"{key}={value}" for key, value in choices.items())
+def scored_splits(cells: Iterable[Cell]) -> list[str]:
+    """Validation, then test, as far as every one of `cells` was scored on them."""
+    jobs = [job for cell in cells for job in cell.jobs]
+    return [
+        split
+        for split in SPLIT_NAMES
+        if jobs and all(any(job.scores(m, split) for m in job.results["methods"]) for job in jobs)
+    ]
 
 
-def _radius(values: list[float]) -> float:
-    """Half the width of Student's 95% interval for the mean."""
-    spread = float(np.std(values, ddof=1))
-    return float(stdtrit(len(values) - 1, 0.975)) * spread / math.sqrt(len(values))
-
-
-def _read(sweep: Sweep, directory: RunDirectory, choices: dict[str, str]) -> Job:
-    state = directory.state
-    results = directory.results if state == "finished" else None
-    name = str(directory.path.relative_to(sweep.path)) if sweep.launcher else sweep.name
-    return Job(directory, name, choices, state, results or {})
+def _influence(job: Job, method: str, split: str, metric: str) -> np.ndarray:
+    outcomes = job.outcomes[split]
+    values = (outcomes.top5 if metric == "top5" else outcomes.top1)[method].astype(float)
+    if metric in DIFFERENCES:
+        values -= outcomes.top1[PROBE]
+    by_class = metric in (BALANCED.score, BALANCED.difference, "macro_f1")
+    return influence(values, outcomes.labels if by_class else None)

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from itertools import product
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -10,52 +10,86 @@ from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
 
-from ksse.report.drawing import WIDTH, shorten
-from ksse.report.grid import DIFFERENCE, Grid, describe
+from ksse.report.drawing import measure_name, panels, shorten
+from ksse.report.grid import Grid
+from ksse.report.names import ReadableNames
+from ksse.report.study import Study
 
 MOST_PANELS = 24
+_MOST_VALUES = 12  # along one side
 _LEAST_SPAN = 2  # points
 
 
-def accuracy_heat_maps(grid: Grid) -> Figure | None:
-    return _heat_maps(grid, "top1", f"validation top-1 of {grid.method} (%)")
+def is_dense(study: Study) -> bool:
+    """Whether the configurations fill half of a grid whose sides can be labelled."""
+    sides = [len(study.axes[key]) for key in study.settings]
+    largest = max(len(grid.cells) for grid in study.grids)
+    return bool(sides) and max(sides) <= _MOST_VALUES and 2 * largest >= math.prod(sides)
 
 
-def difference_heat_maps(grid: Grid) -> Figure | None:
-    return _heat_maps(grid, DIFFERENCE, f"{grid.method} minus the probe (points)")
+def accuracy_heat_maps(study: Study, names: ReadableNames) -> Figure | None:
+    title = f"validation {measure_name(study.grids)} of {names.method(study.method)} (%)"
+    return _heat_maps(study, names, "score", title)
 
 
-def _heat_maps(grid: Grid, metric: str, title: str) -> Figure | None:
-    """The two longest axes make the plane, and every setting of the others gets a panel."""
-    keys = sorted(grid.axes, key=lambda key: -len(grid.axes[key]))
-    values = np.full([len(grid.axes[key]) for key in keys], np.nan)
-    for cell in grid.ranked:
-        place = tuple(grid.axes[key].index(cell.choices[key]) for key in keys)
-        values[place] = cell.mean(grid.method, "val", metric)
-    if not keys or np.isnan(values).all():
+def difference_heat_maps(study: Study, names: ReadableNames) -> Figure | None:
+    title = f"{names.method(study.method)} minus the probe (points)"
+    return _heat_maps(study, names, "difference", title)
+
+
+def _heat_maps(study: Study, names: ReadableNames, aspect: str, title: str) -> Figure | None:
+    """The two longest settings make the plane. The others and the conditions make the panels."""
+    if not is_dense(study):
         return None
-    across, down, facets = keys[0], "".join(keys[1:2]), keys[2:]
-    x_names, y_names = grid.axes[across], grid.axes.get(down, [""])
-    tables = values.reshape(len(x_names), len(y_names), -1).T[:MOST_PANELS]
-    # With no least span, a tenth of a point would take up the whole scale.
-    colours = {"cmap": "Blues", "vmin": min(np.nanmin(values), np.nanmax(values) - _LEAST_SPAN)}
-    colours["vmax"] = np.nanmax(values)
-    if metric == DIFFERENCE:
-        reach = max(np.nanmax(np.abs(values)), _LEAST_SPAN)
-        colours = {"cmap": "RdBu", "vmin": -reach, "vmax": reach}
-
-    columns = min(len(tables), max(1, 12 // len(x_names)), 3)
-    lines = math.ceil(len(tables) / columns)
-    figure = Figure((WIDTH, max(2.4, lines * (1.1 + 0.45 * len(y_names)))))
-    settings = product(*(grid.axes[key] for key in facets))
-    for number, (table, setting) in enumerate(zip(tables, settings, strict=False), 1):
-        axes = figure.add_subplot(lines, columns, number)
+    keys = sorted(study.settings, key=lambda key: -len(study.axes[key]))
+    across, down = keys[0], "".join(keys[1:2])
+    sides = {key: _in_order(study.axes.get(key, [""])) for key in (down, across)}
+    maps = [found for grid in study.grids for found in _maps(grid, sides, aspect)][:MOST_PANELS]
+    if not maps:
+        return None
+    y_names, x_names = ([names.value(key, value) for value in sides[key]] for key in sides)
+    columns = min(3, _MOST_VALUES // len(x_names))
+    figure, all_axes = panels(len(maps), columns, max(1.8, 1.1 + 0.45 * len(y_names)))
+    for axes, (choices, table, colours) in zip(all_axes, maps, strict=True):
+        axes.grid(False)
         mesh = _draw_table(axes, table, x_names, y_names, colours)
-        axes.set(xlabel=shorten(across), ylabel=shorten(down))
-        heading = shorten(describe(dict(zip(facets, setting, strict=True))), 108)
-        axes.set_title(textwrap.fill(heading, 36), fontsize="medium")
-    figure.colorbar(mesh, ax=figure.axes, label=textwrap.fill(shorten(title, 84), 28), aspect=30)
+        axes.set(xlabel=shorten(names.key(across)), ylabel=shorten(names.key(down)))
+        axes.set_title(textwrap.fill(shorten(names.choices(choices), 108), 36), fontsize="medium")
+    if len(study.grids) == 1:
+        figure.colorbar(mesh, ax=all_axes, label=textwrap.fill(shorten(title, 84), 24), aspect=30)
+    else:
+        figure.suptitle(shorten(title, 84), fontsize="medium")
     return figure
+
+
+def _maps(
+    grid: Grid, sides: dict[str, list[str]], aspect: str
+) -> list[tuple[dict[str, str], np.ndarray, dict[str, Any]]]:
+    """Each panel's choices, values and colour scale."""
+    shape = [len(values) for values in sides.values()]
+    tables: dict[tuple[Any, ...], np.ndarray] = defaultdict(lambda: np.full(shape, np.nan))
+    for cell in (cell for cell in grid.cells if cell in grid.ranked):
+        value = cell.mean(grid.method, "val", getattr(grid.measure, aspect))
+        if not math.isnan(value):
+            panel = tuple(choice for choice in cell.choices.items() if choice[0] not in sides)
+            tables[panel][*(sides[key].index(cell.choices.get(key, "")) for key in sides)] = value
+    if not tables:
+        return []
+    low, high = np.nanmin(list(tables.values())), np.nanmax(list(tables.values()))
+    # With no least span, a tenth of a point would take up the whole scale.
+    colours = {"cmap": "Blues", "vmin": min(low, high - _LEAST_SPAN), "vmax": high}
+    if aspect == "difference":
+        reach = max(-low, high, _LEAST_SPAN)
+        colours = {"cmap": "RdBu", "vmin": -reach, "vmax": reach}
+    return [(dict(panel), table, colours) for panel, table in tables.items()]
+
+
+def _in_order(values: list[str]) -> list[str]:
+    """Numbers rise, in whatever order they joined the sweep."""
+    try:
+        return sorted(values, key=float)
+    except ValueError:
+        return values
 
 
 def _draw_table(

@@ -1,26 +1,30 @@
-"""The grid as text: a table for people, as LaTeX too, and one for programs."""
+"""A study's tables: for people, and one for programs."""
 
-import re
-from collections.abc import Iterable
-from dataclasses import astuple, dataclass
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass, field
 from itertools import product
 from typing import Any
 
-from ksse.report.grid import DIFFERENCE, SPLIT_NAMES, Estimate, Grid
+from ksse.report.grid import BALANCED, DIFFERENCES, TOP1, Cell, Grid, scored_splits
+from ksse.report.intervals import Estimate
+from ksse.report.jobs import METRICS, SPLIT_NAMES
+from ksse.report.names import Names
+from ksse.report.selection import look_count
+from ksse.report.study import Study
 
 INTERVALS = (
-    "Brackets are 95% intervals: Student's t over seeds, which share one test set, or over the "
-    "samples where there is one seed. Differences are paired, on the same samples."
+    "Brackets are 95% intervals, which count both the seeds and the scored samples. "
+    "Differences are paired, on the same samples."
 )
-_METRICS = ("top1", "top5", DIFFERENCE)
-_LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
+_MOST_COLUMNS = 5  # of conditions, side by side
+_METHOD_COLUMNS = {
+    TOP1: {"top1": "top-1", "top5": "top-5", TOP1.difference: "vs probe"},
+    BALANCED: {
+        BALANCED.score: "balanced accuracy",
+        "macro_f1": "macro F1",
+        "top1": "top-1",
+        BALANCED.difference: "balanced, vs probe",
+    },
 }
 
 
@@ -30,7 +34,7 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     text_columns: int  # the rest hold numbers, which may have an interval in brackets
-    has_winner: bool = False  # in the first row
+    best: set[tuple[int, int]] = field(default_factory=set)  # (row, column)
 
 
 def interval_text(estimate: Estimate | None, signed: bool = False) -> str:
@@ -40,122 +44,142 @@ def interval_text(estimate: Estimate | None, signed: bool = False) -> str:
     return f"{estimate.mean:{sign}.2f} [{estimate.low:{sign}.1f}, {estimate.high:{sign}.1f}]"
 
 
-def printable(text: str) -> str:
-    """File names can hold control characters and undecodable bytes, which no document can."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+def main_tables(study: Study, names: Names) -> list[Table]:
+    """Each condition's ranking, or its methods where there is nothing to rank."""
+    tables = [
+        ranking_table(grid, names) if study.settings else methods_table(study, grid, names)
+        for grid in study.grids
+    ]
+    return [table for table in tables if table.rows]
 
 
-def main_table(grid: Grid) -> Table:
-    return ranking_table(grid) if grid.axes else methods_table(grid)
+def condition_tables(study: Study, names: Names) -> list[Table]:
+    """Every method in each condition's best configuration. Many conditions take several tables."""
+    winners = [(grid, grid.ranked[0]) for grid in study.grids if grid.ranked]
+    winners = [(grid, cell) for grid, cell in winners if scored_splits([cell])]
+    if not winners:
+        return []
+    kinds = [f"{grid.measure.name} on {SPLIT_NAMES[_last_split(cell)]}" for grid, cell in winners]
+    is_mixed = len(set(kinds)) > 1
+    caption = f"{'Scores' if is_mixed else kinds[0].capitalize()} in percent"
+    caption += f", over {_span([len(cell.jobs) for _, cell in winners])} seed(s)."
+    if study.settings:
+        caption += f" Settings were chosen on validation, by {names.method(study.method)}."
+    headings = []
+    for (grid, cell), kind in zip(winners, kinds, strict=True):
+        parts = [names.choices(grid.condition), kind * (is_mixed or not grid.condition)]
+        is_repeated = _last_split(cell) == "test" and look_count(grid) > 1
+        headings.append(", ".join(filter(None, [*parts, "second look" * is_repeated])))
+    columns = [
+        [cell.estimate(method, _last_split(cell), grid.measure.score) for method in study.methods]
+        for grid, cell in winners
+    ]
+    tables = []
+    for part in _even_parts(len(columns)):
+        rows = [
+            [names.method(method), *(interval_text(column[row]) for column in columns[part])]
+            for row, method in enumerate(study.methods)
+        ]
+        best = {(row, at) for at, column in enumerate(columns[part], 1) for row in _best(column)}
+        tables.append(Table(caption, ["method", *headings[part]], rows, 1, best))
+    return tables
 
 
-def ranking_table(grid: Grid) -> Table:
+def ranking_table(grid: Grid, names: Names) -> Table:
     """The ranking method in every configuration, with test beside it where test was scored."""
+    measure, keys = grid.measure, list(grid.cells[0].settings)
     columns = [
         (split, metric, title)
         for split, name in SPLIT_NAMES.items()
-        for metric, title in (("top1", name), (DIFFERENCE, "vs probe"))
+        for metric, title in ((measure.score, name), (measure.difference, "vs probe"))
         if any(cell.estimate(grid.method, split, metric) for cell in grid.cells)
     ]
     rows = [
         [
             str(rank or "n/a"),
-            *cell.choices.values(),
+            *(names.value(key, value) for key, value in cell.settings.items()),
             str(len(cell.jobs)),
-            *(
-                interval_text(cell.estimate(grid.method, split, metric), metric == DIFFERENCE)
-                for split, metric, _ in columns
-            ),
+            *(_text(cell, grid.method, split, metric) for split, metric, _ in columns),
         ]
         for rank, cell in grid.rows
     ]
-    header = ["rank", *grid.axes, "seeds", *(title for *_, title in columns)]
-    caption = f"Top-1 of {grid.method} in percent, ranked on validation."
-    return Table(caption, header, rows, 1 + len(grid.axes), has_winner=bool(grid.ranked))
+    header = ["rank", *map(names.key, keys), "seeds", *(title for *_, title in columns)]
+    caption = f"{measure.name.capitalize()} of {names.method(grid.method)} in percent"
+    caption += f"{_where(grid.condition, names)}, ranked on validation."
+    best = {(0, column) for column in range(len(header))} if grid.ranked else set()
+    return Table(caption, header, rows, 1 + len(keys), best)
 
 
-def methods_table(grid: Grid) -> Table:
+def methods_table(study: Study, grid: Grid, names: Names) -> Table:
     """Every method in the best configuration."""
-    header = ["split", "method", "top-1", "top-5", "vs probe"]
+    columns = _METHOD_COLUMNS[grid.measure]
+    header = ["split", "method", *columns.values()]
     if (cell := grid.best) is None:
         return Table("No job has finished.", header, [], 2)
     rows = [
-        [SPLIT_NAMES[split], method]
-        + [interval_text(cell.estimate(method, split, m), m == DIFFERENCE) for m in _METRICS]
-        for split in grid.splits([cell])
-        for method in grid.methods
+        [
+            SPLIT_NAMES[split],
+            names.method(method),
+            *(_text(cell, method, split, m) for m in columns),
+        ]
+        for split in scored_splits([cell])
+        for method in study.methods
         if cell.scores(method, split)
     ]
-    return Table(f"Accuracy in percent{f' at {cell.label}' if grid.axes else ''}.", header, rows, 2)
+    return Table(f"Accuracy in percent{_where(cell.choices, names)}.", header, rows, 2)
 
 
-def class_table(grid: Grid) -> Table:
-    if (cell := grid.best) is None:
+def class_table(study: Study, grid: Grid, names: Names) -> Table:
+    if (cell := grid.best) is None or not scored_splits([cell]):
         return Table("No job has finished.", ["class"], [], 1)
-    split = grid.splits([cell])[-1]
-    columns = [cell.per_class(method, split) for method in grid.methods]
+    split = _last_split(cell)
+    columns = [cell.per_class(method, split) for method in study.methods]
     own = cell.per_class(grid.method, split)
     rows = [
         [name, *(f"{column[name]:.1f}" if name in column else "" for column in columns)]
         for name in sorted(own, key=own.__getitem__)
     ]
-    caption = f"Top-1 in percent on {SPLIT_NAMES[split]}, from the hardest for {grid.method}."
-    return Table(caption, ["class", *grid.methods], rows, 1)
+    caption = f"Top-1 in percent on {SPLIT_NAMES[split]}, from the hardest class "
+    caption += f"for {names.method(grid.method)}."
+    return Table(caption, ["class", *map(names.method, study.methods)], rows, 1)
 
 
-def csv_rows(grid: Grid) -> list[list[Any]]:
+def csv_rows(study: Study) -> list[list[Any]]:
     """One row for each configuration, method and split, unrounded."""
-    names = [f"{metric}{part}" for metric in _METRICS for part in ("", "_low", "_high")]
-    rows: list[list[Any]] = [["rank", *grid.axes, "seeds", "method", "split", *names]]
-    for rank, cell in grid.rows:
-        for method, split in product(grid.methods, SPLIT_NAMES):
+    scores = [f"{metric}{end}" for metric in METRICS for end in ("", "_low", "_high")]
+    rows: list[list[Any]] = [["rank", *study.axes, "seeds", "method", "split", *scores]]
+    for rank, cell in (row for grid in study.grids for row in grid.rows):
+        for method, split in product(study.methods, SPLIT_NAMES):
             if cell.scores(method, split):
-                estimates = (cell.estimate(method, split, metric) for metric in _METRICS)
+                estimates = (cell.estimate(method, split, metric) for metric in METRICS)
                 numbers = [n for e in estimates for n in (astuple(e) if e else [None] * 3)]
                 rows.append([rank, *cell.choices.values(), len(cell.jobs), method, split, *numbers])
     return rows
 
 
-def latex(table: Table) -> str:
-    def line(cells: Iterable[str]) -> str:
-        return " & ".join(cells) + r" \\"
-
-    split, rows = table.text_columns, []
-    for number, row in enumerate(table.rows):
-        cells = [*map(_latex_text, row[:split]), *map(_latex_number, row[split:])]
-        bold = table.has_winner and number == 0
-        rows.append(line(rf"\textbf{{\boldmath {cell}}}" if bold else cell for cell in cells))
-    return "\n".join(
-        [
-            r"% Needs \usepackage{booktabs,graphicx}",
-            r"\begin{table}",
-            r"\centering\small",
-            rf"\caption{{{_latex_text(f'{table.caption} {INTERVALS}')}}}",
-            r"\smallskip",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{{('l' * split).ljust(len(table.header), 'r')}}}",
-            r"\toprule",
-            line(map(_latex_heading, table.header)),
-            r"\midrule",
-            *rows,
-            r"\bottomrule",
-            r"\end{tabular}}",
-            "\\end{table}\n",
-        ]
-    )
+def _text(cell: Cell, method: str, split: str, metric: str) -> str:
+    return interval_text(cell.estimate(method, split, metric), metric in DIFFERENCES)
 
 
-def _latex_heading(title: str) -> str:
-    """A key such as graph.column_weight takes two lines."""
-    group, dot, key = map(_latex_text, title.rpartition("."))
-    return rf"\shortstack[l]{{{group}.\\{{}}{key}}}" if dot else key
+def _where(choices: dict[str, str], names: Names) -> str:
+    return f" ({names.choices(choices)})" if choices else ""
 
 
-def _latex_number(text: str) -> str:
-    mean, _, interval = text.partition(" ")
-    return (mean and f"${mean}$") + (interval and rf" {{\scriptsize ${interval}$}}")
+def _last_split(cell: Cell) -> str:
+    return scored_splits([cell])[-1]
 
 
-def _latex_text(text: str) -> str:
-    escaped = printable(text).replace("\n", " ").translate(str.maketrans(_LATEX))
-    return re.sub("-(?=-)", "-{}", escaped)  # or TeX would join the hyphens into a dash
+def _span(counts: list[int]) -> str:
+    return str(min(counts)) + (f" to {max(counts)}" if max(counts) > min(counts) else "")
+
+
+def _best(column: list[Estimate | None]) -> list[int]:
+    """All that tie as printed."""
+    means = {row: round(estimate.mean, 2) for row, estimate in enumerate(column) if estimate}
+    return [row for row, mean in means.items() if mean == max(means.values())]
+
+
+def _even_parts(count: int) -> Iterator[slice]:
+    parts = -(-count // _MOST_COLUMNS)
+    width = -(-count // parts)
+    return (slice(start, start + width) for start in range(0, count, width))

@@ -21,6 +21,7 @@ from ksse.storage import Format, write_text
 
 RUN = Format("ksse-run", 2, {1: upgrade_record})
 RESULTS = Format("ksse-results", 1)
+SPLIT = Format("ksse-split", 1)
 State = Literal["pending", "running", "interrupted", "failed", "finished"]
 
 _PRODUCTS = ("config.yaml", "results.json", "model.pt", "stages")
@@ -149,6 +150,12 @@ class RunDirectory:
     def results(self) -> dict[str, Any] | None:
         path = self.path / "results.json"
         return RESULTS.load(path) if path.exists() else None
+
+    @property
+    def validation_indices(self) -> list[int] | None:
+        """The training rows that the run held out, if it did."""
+        path = self.path / "split.json"
+        return SPLIT.load(path)["validation_indices"] if path.exists() else None
 
     @property
     def test_reason(self) -> str | None:

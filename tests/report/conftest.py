@@ -1,7 +1,15 @@
 import pytest
 
+from ksse.report.jobs import read_jobs
+from ksse.report.study import Study
 from ksse.runs.directory import RESULTS, new_record
 from ksse.runs.sweep import PlannedJob, create_sweep
+
+
+def record(choices):
+    """A config holds the numbers among its choices."""
+    config = {key: value for key, value in choices.items() if isinstance(value, int)}
+    return new_record("run", config, [])
 
 
 def scores(top1, classes, probe=None):
@@ -34,7 +42,7 @@ def make_sweep(tmp_path):
 
     def make(jobs, classes=("a", "b"), name="sweep"):
         planned = [
-            PlannedJob(str(n), {k: str(v) for k, v in choices.items()}, new_record("run", {}, []))
+            PlannedJob(str(n), {k: str(v) for k, v in choices.items()}, record(choices))
             for n, (choices, _) in enumerate(jobs)
         ]
         sweep = create_sweep(tmp_path / name, planned, {"name": "basic"})
@@ -48,3 +56,12 @@ def make_sweep(tmp_path):
         return sweep
 
     return make
+
+
+@pytest.fixture
+def make_study(make_sweep):
+    return lambda *jobs, **options: study_of(make_sweep(*jobs, **options))
+
+
+def study_of(*sweeps, method=None):
+    return Study(read_jobs([sweep.path for sweep in sweeps]), method)

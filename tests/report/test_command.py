@@ -1,8 +1,10 @@
 import csv
 from statistics import fmean
 
+import pandas as pd
 import pytest
 
+from ksse import load_results
 from tests.runs.conftest import save_features
 from tests.runs.harness import Command, read_json
 
@@ -39,3 +41,44 @@ def test_a_real_sweep_is_ranked_and_only_its_winner_meets_test(tmp_path):
 
     assert "linear_probe" in ksse("report", "sweep/0", "--output", "one").succeeded().out
     ksse("report", "nowhere").refused("does not exist")
+
+
+def test_a_study_grows_by_a_data_set_and_a_value(tmp_path):
+    def ksse(*arguments):
+        return Command(arguments, tmp_path).wait().succeeded()
+
+    def sweep(place, *grid):
+        dropped = [f"methods.{name}=null" for name in ("ksse", "ksse_inductive", "self_consistent")]
+        ksse("-m", "data=features", "seed=0,1", *dropped, *grid, f"hydra.sweep.dir={place}")
+
+    for seed, name in enumerate("abc"):
+        save_features(tmp_path / f"{name}.npz", seed)
+    test = "--test", "--method", "knn"
+    sweep("one", "data.path=a.npz", "+methods.knn.n_neighbours=1")
+    ksse("report", "one", *test)
+    sweep("one", "data.path=a.npz,b.npz", "+methods.knn.n_neighbours=1")
+    assert "second look" not in ksse("report", "one", *test).out
+    sweep("one", "data.path=a.npz", "+methods.knn.n_neighbours=1,15")
+    assert "second look" in ksse("report", "one", *test).out
+    looks = read_json(tmp_path / "one/selection.json")["selections"]
+    assert [(look["look"], look["jobs"]) for look in looks] == [
+        (1, ["0", "1"]),
+        (1, ["2", "3"]),
+        (2, ["4", "5"]),
+    ]
+    assert (tmp_path / "one/report/methods.tex").read_text().count("second look") == 1
+
+    sweep("two", "data.path=c.npz", "+methods.knn.n_neighbours=3")
+    assert "3 conditions" in ksse("report", "one", "two", "--method", "knn").out
+    table = load_results(tmp_path / "one", tmp_path / "two")
+    assert list(table.columns[:3]) == ["method", "split", "seed"]
+    rows = table[(table.method == "knn") & (table.split == "val")]
+    assert rows["data.path"].tolist() == [f"{name}.npz" for name in "aabbaacc"]
+    assert rows["methods.knn.n_neighbours"].tolist() == [1, 1, 1, 1, 15, 15, 3, 3]
+    assert rows.seed.tolist() == [0, 1] * 4
+    for row in table.itertuples():
+        stored = read_json(f"{row.sweep}/{row.job}/results.json")["methods"][row.method][row.split]
+        assert [row.top1, row.top1_low, row.top1_high] == [stored["top1"], *stored["top1_interval"]]
+    written = pd.read_csv(tmp_path / "report/jobs.csv")
+    assert list(written.columns) == list(table.columns)
+    assert written.top1.tolist() == pytest.approx(table.top1.tolist())
