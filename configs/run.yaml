@@ -4,7 +4,7 @@ defaults:
   - data: digits
   - backbone: efficientnet_b4
   - graph: qc
-  - affinity: paper
+  - affinity: auto
   - solver: exact
   - protocol: default
   - surgery: null

@@ -16,6 +16,7 @@ _PUBLIC_NAMES = {
     "ksse.estimators.base": ["restore_estimator"],
     "ksse.estimators.baselines": ["LinearProbe", "WeightedKNN"],
     "ksse.estimators.classifier": ["KSSEClassifier"],
+    "ksse.estimators.embedding.transformer": ["KSSEEmbedding"],
     "ksse.estimators.self_consistent": ["SelfConsistentClassifier"],
     "ksse.features.api": ["extract_features"],
     "ksse.report.results": ["load_results"],

@@ -11,6 +11,7 @@ import torch
 from ksse.errors import InputError
 
 _VALUES_PER_CHUNK = 1 << 19  # small enough that a chunk's float64 copy stays in cache
+_VALUES_PER_GPU_CHUNK = 1 << 24  # large enough to hide the cost of a launch
 
 
 def as_tensor(values: Any, name: str) -> torch.Tensor:
@@ -68,9 +69,12 @@ def ranks_in_class(labels: np.ndarray, keys: np.ndarray | None = None) -> np.nda
     return ranks
 
 
-def row_chunks(features: torch.Tensor, rows: np.ndarray | None = None) -> Iterator[torch.Tensor]:
-    """`features[rows]`, or all of `features`, a few rows at a time."""
-    step = max(1, _VALUES_PER_CHUNK // features.shape[1])
+def row_chunks(
+    features: torch.Tensor, rows: np.ndarray | None = None, device: torch.device | None = None
+) -> Iterator[torch.Tensor]:
+    """`features[rows]`, or all of `features`, in pieces that suit `device`, or else their own."""
+    on_gpu = (device or features.device).type == "cuda"
+    step = max(1, (_VALUES_PER_GPU_CHUNK if on_gpu else _VALUES_PER_CHUNK) // features.shape[1])
     if rows is None:
         yield from features.split(step)
     else:

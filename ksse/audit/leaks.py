@@ -14,6 +14,7 @@ from ksse.audit.design import PAPER_SIZE
 from ksse.devices import choose_device
 from ksse.estimators.baselines import LinearProbe
 from ksse.estimators.classifier import KSSEClassifier
+from ksse.estimators.embedding.channels import SPREAD
 from ksse.estimators.embedding.placement import plan_shape
 from ksse.estimators.sampling import stratified_subset
 from ksse.estimators.scaling import ChannelScale
@@ -62,8 +63,8 @@ class OneGraph:
         room = max(shape.thawed, PAPER_SIZE - len(rows))
         queries = np.random.default_rng(0).permutation(len(sets.test))[:room]
         features = torch.cat([sets.train.features[rows], sets.test.features[queries]])
-        scale = ChannelScale.for_the_graph(features[: len(rows)])
-        scaled = scale(features).to(choose_device(device))
+        scale = ChannelScale.of_rows(features[: len(rows)])
+        scaled = scale(features).mul_(SPREAD).to(choose_device(device))
         labels = np.concatenate([train_labels[rows], sets.test.labels.numpy()[queries]])
         return OneGraph(scaled, labels, len(rows), seed, device)
 

@@ -1,8 +1,7 @@
 """What the audit measures for one seed. Each piece is a stage, so a kill loses little."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -26,6 +25,7 @@ from ksse.estimators.baselines import LinearProbe, WeightedKNN
 from ksse.estimators.classifier import KSSEClassifier
 from ksse.features.sets import FeatureSets, Split
 from ksse.graph import QCGraph, qc_graph
+from ksse.runs.progress import muted
 from ksse.runs.run import Run, Stored
 from ksse.solver import ChannelSolution, Status, solve_channels
 from ksse.solver.fft import FFTSolver
@@ -68,7 +68,7 @@ class Trial:
         measured = {}
         for name, compute in pieces.items():
             log.info("Seed %d: %s", self.seed, name)
-            with _quiet():
+            with muted(logging.WARNING):  # The table says what the FFT solver would warn of.
                 measured[name] = run.stage(f"seed-{self.seed}.{name}", compute)
         return measured
 
@@ -88,10 +88,10 @@ class Trial:
         return classifier.fit(self.sets.train.features, self.sets.train.labels)
 
     def _tuned(self, estimator: Any, rows: Any = slice(None), **options: Any) -> Any:
-        train, val = self.sets.train, self.sets.val
-        return estimator.fit(
-            train.features[rows], train.labels[rows], val.features, val.labels, **options
-        )
+        train, val = self.sets.train[rows], self.sets.val
+        if len(val) and self.sets.label_budget is None:
+            options |= {"X_val": val.features, "y_val": val.labels}
+        return estimator.fit(train.features, train.labels, **options)
 
     def _baselines(self, rows: Any = slice(None)) -> Stored:
         settings: dict[str, Any] = {"device": self.device, "random_state": self.seed}
@@ -190,17 +190,6 @@ def _quality(solution: ChannelSolution) -> Stored:
         # ||L v - lambda v|| is kinder than ||L v||: it asks only that v be an eigenvector.
         "residual": float((residual**2 - eigenvalue**2).clamp_min(0).sqrt().median()),
     }
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Hundreds of solves would each report progress, and the FFT solver what the table says."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(before)
 
 
 def _hits(estimator: Any, split: Split) -> torch.Tensor:

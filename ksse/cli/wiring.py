@@ -4,16 +4,20 @@ Shared settings are wired in here and not by interpolation. A saved config is re
 override of it would otherwise reach nothing.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ksse.arrays import whole_number
 from ksse.cli.compose import build
 from ksse.digests import fingerprint
 from ksse.errors import InputError
-from ksse.estimators.base import FeatureClassifier
-from ksse.estimators.classifier import KSSEClassifier
+from ksse.estimators.base import FeatureEstimator
 from ksse.estimators.embedding.placement import build_graph, checked_graph
+from ksse.estimators.embedding.settings import (
+    EmbeddingSettings,
+    changed_affinity,
+    protocol_affinity,
+)
 from ksse.graph import Graph, read_qc
 from ksse.graph.construction import restore_graph
 from ksse.runs.methods import Method, is_shipped
@@ -51,17 +55,41 @@ def build_methods(config: dict[str, Any], run: Run) -> dict[str, Method]:
             raise InputError(
                 f"methods.{name} needs a plain name, and a _target_ with fit and predict_proba"
             )
-        wired: dict[str, Any] = {"random_state": seed}
-        if isinstance(estimator, FeatureClassifier):
-            wired |= {"device": config["device"], "backend": config["solver"]["backend"]}
-        if is_ksse := isinstance(estimator, KSSEClassifier):
-            wired |= ksse_parameters
-        _set_and_check(estimator, {key: wired[key] for key in wired.keys() - node.keys()})
+        parts = [(estimator, node), *_nested_estimators(estimator, node)]
+        for part, given in parts:
+            wired: dict[str, Any] = {"random_state": seed}
+            if isinstance(part, FeatureEstimator):
+                wired |= {"device": config["device"], "backend": config["solver"]["backend"]}
+            if isinstance(part, EmbeddingSettings):
+                # Only the ranks' own KSSE methods are solved together.
+                wired |= ksse_parameters | {"distributed": part is estimator and under_torchrun()}
+            _set_and_check(part, {key: wired[key] for key in wired.keys() - given.keys()})
         saved = is_shipped(estimator) and name not in (config["unsaved_methods"] or [])
-        methods[name] = Method(estimator, seed, saved, None if is_ksse else node)
+        on_graph = any(isinstance(part, EmbeddingSettings) for part, _ in parts)
+        methods[name] = Method(estimator, saved, None if on_graph else node)
     if not methods:
         raise InputError("methods is empty: there is nothing to score")
     return methods
+
+
+def _nested_estimators(estimator: Any, node: dict[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
+    """ksse's estimators inside a pipeline, each with the part of the config that made it."""
+    nodes, found = list(_inner_nodes(node)), []
+    for part in estimator.get_params().values() if hasattr(estimator, "get_params") else ():
+        if isinstance(part, FeatureEstimator):
+            own = [n for n in nodes if n["_target_"].endswith(f".{type(part).__name__}")]
+            if own:
+                nodes.remove(own[0])
+                found.append((part, own[0]))
+    return found
+
+
+def _inner_nodes(node: Any) -> Iterator[dict[str, Any]]:
+    for child in node.values() if isinstance(node, dict) else node:
+        if isinstance(child, dict) and "_target_" in child:
+            yield child
+        if isinstance(child, dict | list):
+            yield from _inner_nodes(child)
 
 
 def _set_and_check(estimator: Any, parameters: dict[str, Any]) -> None:
@@ -71,7 +99,7 @@ def _set_and_check(estimator: Any, parameters: dict[str, Any]) -> None:
         estimator.set_params(**{key: parameters[key] for key in accepted})
     if hasattr(estimator, "check_settings"):
         estimator.check_settings()
-    if isinstance(estimator, KSSEClassifier):
+    if isinstance(estimator, EmbeddingSettings):
         graph, size = estimator.graph, estimator.graph_size
         if size is not None or isinstance(graph, Graph):
             size = whole_number(getattr(graph, "size", size), "graph.size", minimum=3)
@@ -79,7 +107,7 @@ def _set_and_check(estimator: Any, parameters: dict[str, Any]) -> None:
 
 
 def _ksse_parameters(config: dict[str, Any], run: Run) -> dict[str, Any]:
-    parameters = {"affinity": build(config["affinity"]), "distributed": under_torchrun()}
+    parameters: dict[str, Any] = {}
     for group, names in _KSSE_PARAMETERS.items():
         if not isinstance(config[group], dict):
             raise InputError(f"{group} must be a group of settings, not {config[group]!r}")
@@ -90,6 +118,7 @@ def _ksse_parameters(config: dict[str, Any], run: Run) -> dict[str, Any]:
         elif others:
             raise InputError(f"unknown key {group}.{min(others)}; {group} has {', '.join(names)}")
         parameters |= {names[key]: value for key, value in build(settings).items()}
+    parameters["affinity"] = _affinity(config["affinity"], parameters.get("protocol", "default"))
     if path := config["graph"].get("path"):
         parameters["graph"] = _from_file(run, path)
     elif node := config["graph"].get("family"):
@@ -97,6 +126,14 @@ def _ksse_parameters(config: dict[str, Any], run: Run) -> dict[str, Any]:
     if node := config.get("surgery"):
         parameters["graph_transform"] = _as_stage(run, build({"seed": config["seed"]} | node))
     return parameters
+
+
+def _affinity(node: Any, protocol: str) -> Any:
+    """Without a `_target_`, the keys that are set change the protocol's own affinity."""
+    if not isinstance(node, dict) or "_target_" in node:
+        return build(node)
+    changes = {key: value for key, value in node.items() if value is not None}
+    return changed_affinity(protocol_affinity(protocol), **changes) if changes else None
 
 
 def _from_file(run: Run, path: str) -> Graph:

@@ -26,9 +26,21 @@ def with_test(rows: Rows, contents: np.ndarray, labels: np.ndarray) -> Rows:
 def with_validation(
     rows: Rows, contents: np.ndarray, labels: np.ndarray, fraction: float, limit: int, seed: int
 ) -> Rows:
-    train = rows["train"]
+    return cut(rows, "val", validation_rows(rows["train"], contents, labels, fraction, limit, seed))
+
+
+def validation_rows(
+    train: np.ndarray,
+    contents: np.ndarray,
+    labels: np.ndarray,
+    fraction: float,
+    limit: int,
+    seed: int,
+    spared: int = 1,
+) -> np.ndarray:
+    """A mask of the rows in `train` to hold out."""
     share = min(fraction, limit / len(train))
-    return cut(rows, "val", hold_out(contents[train], labels[train], share, seed, "val"))
+    return hold_out(contents[train], labels[train], share, seed, "val", spared)
 
 
 def cut(rows: Rows, split: str, held: np.ndarray) -> Rows:
@@ -42,21 +54,41 @@ def cut(rows: Rows, split: str, held: np.ndarray) -> Rows:
 
 
 def hold_out(
-    contents: np.ndarray, labels: np.ndarray, fraction: float, seed: int, purpose: str
+    contents: np.ndarray,
+    labels: np.ndarray,
+    fraction: float,
+    seed: int,
+    purpose: str,
+    spared: int = 1,
 ) -> np.ndarray:
-    """A mask of about `fraction` of each class: at least one sample, and never its last.
+    """A mask of about `fraction` of each class: at least one sample, but not its last `spared`.
 
-    `contents` has a digest for each row. Copies go together, and stay if their labels disagree.
+    `contents` has a digest for each row.
+    """
+    ranks, sizes = _ranks_of_copies(contents, labels, seed, purpose)
+    quota = np.minimum(np.floor(sizes * fraction + 0.5).clip(min=1), sizes - spared)
+    return (ranks >= 0) & (ranks < quota)
+
+
+def deal_folds(contents: np.ndarray, labels: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Each row's fold, evenly within its class, or -1 for a row that every fit must learn from."""
+    ranks, sizes = _ranks_of_copies(contents, labels, seed, "folds")
+    return np.where((ranks >= 0) & (sizes > 1), ranks % count, -1)
+
+
+def _ranks_of_copies(
+    contents: np.ndarray, labels: np.ndarray, seed: int, purpose: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's random rank among the distinct samples of its class, and how many those are.
+
+    Copies share a rank, so that they stay together. If their labels disagree it is -1.
     """
     distinct, first, group = np.unique(contents, return_index=True, return_inverse=True)
     eligible = np.ones(len(distinct), bool)
     eligible[group[labels != labels[first][group]]] = False
-    classes = labels[first][eligible]
-    sizes = np.bincount(classes)
-    quota = np.minimum(np.floor(sizes * fraction + 0.5).clip(min=1), sizes - 1)
-    held = np.zeros(len(distinct), bool)
-    held[eligible] = _random_ranks(distinct[eligible], classes, seed, purpose) < quota[classes]
-    return held[group]
+    classes, ranks = labels[first][eligible], np.full(len(distinct), -1)
+    ranks[eligible] = _random_ranks(distinct[eligible], classes, seed, purpose)
+    return ranks[group], np.bincount(classes, minlength=labels.max() + 1)[labels]
 
 
 def keep_labels(contents: np.ndarray, labels: np.ndarray, per_class: int, seed: int) -> np.ndarray:

@@ -29,14 +29,19 @@ def full_precision() -> Iterator[None]:
         yield
 
 
+def resident(features: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """`features` on `device`, if they leave room there for the work on them."""
+    return features.to(device) if fits_gpu(2 * features.nbytes, device) else features
+
+
 def gather(
-    chunks: Iterable[torch.Tensor], shape: tuple[int, int], device: torch.device
+    chunks: Iterable[torch.Tensor], shape: tuple[int, ...], device: torch.device
 ) -> torch.Tensor:
     """Stack chunks as float32: on `device` if they fit, else in memory, else in a mapped file."""
-    if _fits_gpu(shape, device):
-        return _fill(torch.empty(shape, dtype=torch.float32, device=device), chunks)
+    if fits_gpu(4 * math.prod(shape), device):
+        return fill(torch.empty(shape, dtype=torch.float32, device=device), chunks)
     if 4 * math.prod(shape) <= HOST_MEMORY_LIMIT:
-        return _fill(_host_matrix(shape), chunks)
+        return fill(host_matrix(shape), chunks)
     # Written before it is mapped, so that a full disk is an OSError and not a SIGBUS.
     with tempfile.TemporaryFile() as file:
         for chunk in chunks:
@@ -49,21 +54,25 @@ def gather_columns(
     chunks: Iterable[torch.Tensor], shape: tuple[int, int], device: torch.device
 ) -> torch.Tensor:
     """Stack chunks of rows as float32, stored a column after another."""
-    if _fits_gpu(shape, device):
-        return _fill(torch.empty(shape[::-1], dtype=torch.float32, device=device).T, chunks)
-    return _fill(_host_matrix(shape[::-1]).T, chunks)
+    if fits_gpu(4 * math.prod(shape), device):
+        return fill(torch.empty(shape[::-1], dtype=torch.float32, device=device).T, chunks)
+    return fill(host_matrix(shape[::-1]).T, chunks)
 
 
-def _fits_gpu(shape: tuple[int, int], device: torch.device) -> bool:
-    return device.type == "cuda" and 4 * math.prod(shape) <= torch.cuda.mem_get_info(device)[0] // 2
+def fits_gpu(size: int, device: torch.device) -> bool:
+    """Whether `size` bytes take at most half of the free memory, torch's cached blocks included."""
+    if device.type != "cuda":
+        return False
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return size <= (torch.cuda.mem_get_info(device)[0] + cached) // 2
 
 
-def _host_matrix(shape: tuple[int, int]) -> torch.Tensor:
+def host_matrix(shape: tuple[int, ...]) -> torch.Tensor:
     # NumPy asks for huge pages, which makes the first write several times cheaper.
     return torch.from_numpy(np.empty(shape, dtype=np.float32))
 
 
-def _fill(matrix: torch.Tensor, chunks: Iterable[torch.Tensor]) -> torch.Tensor:
+def fill(matrix: torch.Tensor, chunks: Iterable[torch.Tensor]) -> torch.Tensor:
     start = 0
     for chunk in chunks:
         matrix[start : start + len(chunk)] = chunk

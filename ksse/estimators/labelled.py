@@ -1,4 +1,4 @@
-"""Labelled rows in an order that does not depend on the order they came in."""
+"""Rows with their hashes, and labelled rows in an order that ignores the order they came in."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -7,7 +7,30 @@ import numpy as np
 import torch
 
 from ksse.digests import fingerprint, row_hashes
-from ksse.estimators.sampling import held_out_rows
+from ksse.estimators.dense import resident
+from ksse.estimators.sampling import hash_order, held_out_rows
+
+
+@dataclass(frozen=True)
+class HashedRows:
+    """Checked features, on the device if they fit there, with each row's seeded hash.
+
+    ksse's estimators accept this in place of X, so that a run hashes and uploads its features once.
+    """
+
+    values: torch.Tensor
+    hashes: np.ndarray
+    seed: int
+
+    @classmethod
+    def of(cls, features: torch.Tensor, seed: int, device: torch.device) -> Self:
+        return cls(resident(features, device), row_hashes(features, seed), seed)
+
+    def __len__(self) -> int:
+        return len(self.hashes)
+
+    def __getitem__(self, which: np.ndarray | slice) -> Self:
+        return replace(self, values=self.values[which], hashes=self.hashes[which])
 
 
 @dataclass(frozen=True)
@@ -17,21 +40,25 @@ class LabelledRows:
     features: torch.Tensor
     rows: np.ndarray
     labels: np.ndarray
-    fingerprint: str  # of all the rows and labels, in whatever order they came
+    hashes: np.ndarray
 
     @classmethod
-    def in_hash_order(cls, features: torch.Tensor, labels: np.ndarray, seed: int) -> Self:
+    def in_hash_order(cls, given: HashedRows, labels: np.ndarray) -> Self:
         """Order by hash and then by label: rows that still tie are interchangeable."""
-        hashes = row_hashes(features, seed)
-        order = np.lexsort((labels, hashes))
-        ordered = labels[order].astype(np.int64)
-        return cls(features, order, ordered, fingerprint(hashes[order], ordered))
+        order = hash_order(given.hashes, labels)
+        return cls(given.values, order, labels[order].astype(np.int64), given.hashes[order])
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, which: np.ndarray | slice) -> Self:
-        return replace(self, rows=self.rows[which], labels=self.labels[which])
+        return replace(
+            self, rows=self.rows[which], labels=self.labels[which], hashes=self.hashes[which]
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.hashes, self.labels)
 
     def with_held_out_last(self) -> tuple[Self, int]:
         """The same rows, ending in a stratified part to choose settings on; and where it starts."""

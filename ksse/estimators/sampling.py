@@ -5,21 +5,22 @@ queries. Row numbers do (folders are sorted by class), and so would sorting by f
 """
 
 import numpy as np
-import torch
 
 from ksse.arrays import ranks_in_class
-from ksse.digests import row_hashes
 
 
-def merge_rows(features: torch.Tensor, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def hash_order(hashes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Rows by hash, then by label. Sorting integers is several times faster than sorting bytes."""
+    high, low = np.ascontiguousarray(hashes).view(">u8").astype(np.uint64).reshape(-1, 2).T
+    return np.lexsort((labels, low, high))
+
+
+def merge_hashes(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct rows in hash order, and each row's place among them.
 
     `features[distinct][place]` equals `features`.
     """
-    _, distinct, place = np.unique(
-        row_hashes(features, seed), return_index=True, return_inverse=True
-    )
-    return distinct, place
+    return np.unique(hashes, return_index=True, return_inverse=True)[1:]
 
 
 def stratified_subset(labels: np.ndarray, size: int) -> np.ndarray:

@@ -13,10 +13,10 @@ from ksse.data.backbone import Backbone
 from ksse.data.cache import resolve_cache_dir
 from ksse.data.compute import Compute
 from ksse.data.sources.base import Source
-from ksse.data.splits import check_validation, cut, keep_labels, with_validation
+from ksse.data.splits import check_validation, keep_labels, validation_rows
 from ksse.errors import InputError
 from ksse.features.dataset import LabelledData, read_dataset
-from ksse.features.sets import FeatureSets, Split
+from ksse.features.sets import SPLITS, FeatureSets, Split
 
 
 def load_features(
@@ -43,41 +43,43 @@ def load_features(
         whole_number(labels_per_class, "labels_per_class")
     cache = resolve_cache_dir(cache_dir)
     dataset = read_dataset(source.read(cache), backbone or Backbone(), cache, compute or Compute())
+    cut = tuple(split for split in ("val", "test") if split not in dataset.rows)
     dataset = dataset.with_test_split()
     rows, notes = dict(dataset.rows), list(dataset.notes)
 
-    cut_indices = None
-    if "val" not in rows:
+    if "val" in cut:
+        train = rows["train"]
         if validation_indices is None:
-            share = validation_fraction, validation_limit
-            rows = with_validation(rows, dataset.split_keys, dataset.labels, *share, seed)
-        else:
-            held = np.isin(rows["train"], validation_indices)
-            if held.sum() != len(validation_indices):
-                raise InputError("the data has changed: the saved validation split does not fit it")
-            rows = cut(rows, "val", held)
-        cut_indices = rows["val"].tolist()
+            share = validation_fraction, validation_limit, seed, labels_per_class or 1
+            held = validation_rows(train, dataset.split_keys, dataset.labels, *share)
+        elif (held := np.isin(train, validation_indices)).sum() != len(validation_indices):
+            raise InputError("the data has changed: the saved validation split does not fit it")
+        rows |= {"train": train[~held], "val": train[held]}
         notes += _imagenet_caveat(dataset)
     notes += dataset.overlaps(rows) + _unlearnable_classes(dataset, rows)
     if labels_per_class is not None:
         notes.append(_hide_labels(dataset, rows, labels_per_class, seed))
 
-    features = {part: dataset.features(chosen) for part, chosen in rows.items()}
-    labels = {
-        part: torch.from_numpy(dataset.labels[rows[part]]) for part in ("train", "val", "test")
-    }
-    splits = {part: Split(features[part], labels[part]) for part in labels}
+    order, sizes = np.concatenate([rows[s] for s in SPLITS]), {s: len(rows[s]) for s in SPLITS}
+    labelled = Split(dataset.features(order), torch.from_numpy(dataset.labels[order]))
+    features = dict(zip(SPLITS, labelled.features.split(list(sizes.values())), strict=True))
+    if "unlabelled" in rows:
+        features["unlabelled"] = dataset.features(rows["unlabelled"])
+    labels, name = labelled.labels.split(list(sizes.values())), dataset.name
     return FeatureSets(
-        train=splits["train"],
-        val=splits["val"],
-        test=splits["test"],
+        labelled=labelled,
+        sizes=sizes,
+        cut=cut,
+        label_budget=labels_per_class,
+        split_keys=dataset.split_keys[order[: sizes["train"] + ("val" in cut) * sizes["val"]]],
+        name=lambda row: name(int(order[row])),
         unlabelled=features.get("unlabelled"),
         class_names=dataset.class_names,
         fingerprint=digests.fingerprint(
-            dataset.class_names, *labels.values(), *(features[part] for part in sorted(features))
+            dataset.class_names, *labels, *(features[part] for part in sorted(features))
         ),
         source_fingerprint=dataset.fingerprint(),
-        validation_indices=cut_indices,
+        validation_indices=rows["val"].tolist() if "val" in cut else None,
         notes=notes,
         backbone=dataset.backbone.description() if dataset.backbone else None,
     )
@@ -94,8 +96,8 @@ def _hide_labels(
     short = (np.unique(dataset.labels[rows["train"]], return_counts=True)[1] < per_class).sum()
     shortfall = f" ({short} classes have fewer)" if short else ""
     return (
-        f"Training keeps {per_class} label(s) a class{shortfall}. "
-        f"Settings are chosen with {len(rows['val'])} further labels, in the validation split."
+        f"Training keeps {per_class} label(s) per class{shortfall}, and no method sees any other. "
+        f"The {len(rows['val'])} validation samples are only scored."
     )
 
 

@@ -103,4 +103,6 @@ def estimates_table(results: dict[str, Any]) -> str:
 
 
 def _ranked(scores: np.ndarray, probe: LinearProbe) -> np.ndarray:
-    return top_classes(scores, probe.classes_)["classes"].numpy()
+    return top_classes(scores, probe.classes_, np.arange(probe.classes_.max() + 1))[
+        "classes"
+    ].numpy()

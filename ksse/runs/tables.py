@@ -5,29 +5,57 @@ from typing import Any
 
 from ksse.runs.sweep import Sweep
 
+_COLUMNS = {
+    False: {
+        "top1": "top-1",
+        "top5": "top-5",
+        "balanced_accuracy": "balanced",
+        "macro_f1": "macro F1",
+    },
+    True: {
+        "balanced_accuracy": "balanced",
+        "macro_f1": "macro F1",
+        "top1": "top-1",
+        "top5": "top-5",
+    },
+}  # by whether the classes are uneven; the first two get intervals
+
 
 def results_table(results: dict[str, Any]) -> str:
     data, methods = results["data"], results["methods"]
-    split = "test" if results["test_reason"] else "val"
-    rows = [["method", "top-1", "95% interval", "top-5", "95% interval", "vs probe (95%)"]]
+    split, notes = "test" if results["test_reason"] else "val", list(data["notes"])
+    if split not in (first := next(iter(methods.values()))):
+        return "Nothing was scored: no class has a sample to spare for validation, and test is off."
+    uneven = data.get("uneven", False)
+    columns = {key: title for key, title in _COLUMNS[uneven].items() if key in first[split]}
+    difference = "balanced_probe_difference" if uneven else "probe_difference"
+    titles = list(columns.values())
+    rows = [["method", titles[0], "95% interval", titles[1], "95% interval", *titles[2:]]]
+    rows[0].append("vs probe (95%)")
     for name, method in methods.items():
-        scores = method[split]
-        row = [name]
-        for metric in ("top1", "top5"):
-            row += [
-                f"{scores[metric]:.2f}",
-                "{:.1f} to {:.1f}".format(*scores[f"{metric}_interval"]),
-            ]
-        if "probe_difference" in scores:
-            low, high = scores["probe_difference_interval"]
-            row.append(f"{scores['probe_difference']:+.2f} ({low:+.1f} to {high:+.1f})")
+        scores, row = method[split], [name]
+        for number, metric in enumerate(columns):
+            row.append(f"{scores[metric]:.2f}")
+            if number < 2:
+                row.append("{:.1f} to {:.1f}".format(*scores[f"{metric}_interval"]))
+        if difference in scores:
+            low, high = scores[f"{difference}_interval"]
+            row.append(f"{scores[difference]:+.2f} ({low:+.1f} to {high:+.1f})")
         rows.append(row)
+    if uneven:
+        notes.insert(0, "The classes are uneven, so balanced accuracy leads, and is compared.")
+    if split == "test" and data.get("validation") == "cross_validated":
+        metric = next(iter(columns))
+        listed = ", ".join(
+            f"{name} {method['val'][metric]:.1f}" for name, method in methods.items()
+        )
+        notes.append(f"Cross-validated on {first['val']['count']:,} samples: {listed}.")
     title = (
         f"{'Test' if split == 'test' else 'Validation'} accuracy in percent on "
-        f"{data['sizes'][split]:,} samples of {len(data['classes']):,} classes, "
+        f"{first[split]['count']:,} samples of {len(data['classes']):,} classes, "
         f"from {data['labelled']:,} labelled samples"
     )
-    return "\n".join([title, aligned(rows), *(f"Note: {note}" for note in data["notes"])])
+    return "\n".join([title, aligned(rows), *(f"Note: {note}" for note in notes)])
 
 
 def sweep_table(sweep: Sweep) -> str:

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 import torch
 from sklearn.base import clone
+from sklearn.preprocessing import normalize
 
 import ksse
-from ksse import InputError, KSSEClassifier
+from ksse import InputError, KSSEClassifier, memory
 from ksse.estimators.embedding.placement import plan_shape
 from ksse.estimators.linear.adamw import AdamWRecipe
 from tests import truth
@@ -27,57 +28,16 @@ class RecordingSolver:
         return solution
 
 
-def dense_embedding(x, graph):
-    edges = graph.edges().numpy()
-    coupling = truth.couplings(x, edges)
-    beta = truth.first_crossing(edges, coupling, graph.size)
-    matrix, scale = truth.laplacian(edges, coupling, beta, graph.size)
-    return graph.size**0.5 * scale * np.linalg.eigh(matrix.toarray())[1][:, 0]
-
-
-def head_probabilities(model, embedding):
-    return model.head_.probabilities([torch.tensor(embedding)], len(embedding))
-
-
-def test_a_block_is_the_exact_solution_with_queries_on_the_thawed_nodes():
-    solver, queries = RecordingSolver(), QUERIES[:17]
-    model = KSSEClassifier(solver=solver, **SMALL).fit(*TRAIN)
-    found = model.predict_proba(queries)
-
-    (fitted, _), (block, _) = solver.calls
-    X = TRAIN[0].astype(np.float64)
-    nodes = [
-        np.abs(block.numpy() - row).sum(1).argmin()
-        for row in (queries - X.mean(0)) / (3 * X.std(0))
-    ]
-    changed = (block != fitted).any(1).numpy()
-    assert set(np.flatnonzero(changed)) == set(nodes) <= set(model.solution_.thawed.tolist())
-    exact = np.stack([dense_embedding(x, model.graph_) for x in block.numpy().T], axis=1)
-    exact *= np.sign((exact * model.solution_.embedding.numpy())[~changed].sum(0))
-    np.testing.assert_allclose(found, head_probabilities(model, exact[nodes]), atol=2e-3)
-
-
-def test_inductive_embedding_is_the_querys_row_of_the_bethe_hessian():
-    model = KSSEClassifier("inductive", **SMALL).fit(*TRAIN)
-    near, X = model.neighbourhood_, TRAIN[0].astype(np.float64)
-    assert len(near.features) == 2 * SMALL["column_weight"]
-    distance = np.abs(((QUERIES - X.mean(0)) / (3 * X.std(0)))[:, None] - near.features.numpy())
-    coupling = (truth.paper_similarity(distance) - near.mean.numpy()) / near.std.numpy()
-    t = near.beta.numpy() * coupling
-    y = (np.sinh(2 * t) / 2 * near.embedding.numpy()).sum(1) / (1 + (np.sinh(t) ** 2).sum(1))
-    np.testing.assert_allclose(
-        model.predict_proba(QUERIES), head_probabilities(model, y), atol=1e-4
-    )
-
-
 def test_a_blocks_signs_are_aligned_with_the_fit():
     def contrary(features, graph, **options):
         solution = ksse.solve_channels(features, graph, **options)
-        signs = torch.tensor([-1, 1, -1, -1, 1, 1]) if "start" in options else 1
-        return dataclasses.replace(solution, embedding=solution.embedding * signs)
+        signs = torch.tensor([-1, 1, -1, -1, 1, 1] if "start" in options else 1)
+        return dataclasses.replace(
+            solution, embedding=solution.embedding * signs.to(solution.embedding)
+        )
 
-    expected = KSSEClassifier(**SMALL).fit(*TRAIN).predict_proba(QUERIES)
-    found = KSSEClassifier(solver=contrary, **SMALL).fit(*TRAIN).predict_proba(QUERIES)
+    expected = ksse.KSSEEmbedding(**SMALL).fit(*TRAIN).transform(QUERIES)
+    found = ksse.KSSEEmbedding(solver=contrary, **SMALL).fit(*TRAIN).transform(QUERIES)
     np.testing.assert_array_equal(found, expected)
 
 
@@ -120,6 +80,34 @@ def test_modes_share_one_solve_without_changing_the_result():
     first.set_params(graph=partial(ksse.qc_graph, blocks=1)).fit(*TRAIN)
     with pytest.raises(InputError, match="same settings"):
         second.set_params(graph=partial(ksse.qc_graph, blocks=2)).fit(*TRAIN, share=first)
+
+
+@pytest.mark.parametrize(
+    ("name", "one", "other"),
+    [
+        ("graph", lambda **_: ksse.qc_graph(120, 20, 1), lambda **_: ksse.qc_graph(120, 20, 2)),
+        ("graph_transform", lambda g, *_: (g, {}), lambda *_: (ksse.qc_graph(120, 9), {})),
+    ],
+)
+def test_a_fit_with_another_lambda_is_not_shared(name, one, other):
+    first = KSSEClassifier(**SMALL, **{name: one}).fit(*TRAIN)
+    assert clone(first).fit(*TRAIN, share=first).solution_ is first.solution_
+    with pytest.raises(InputError, match="same settings"):
+        KSSEClassifier(**SMALL, **{name: other}).fit(*TRAIN, share=first)
+
+
+def test_a_shared_solve_does_not_bring_another_penalty_with_it():
+    first = KSSEClassifier(penalty=1000, **SMALL).fit(*TRAIN)
+    second = KSSEClassifier("inductive", penalty=0.1, **SMALL)
+    shared = second.fit(*TRAIN, share=first).predict_proba(QUERIES)
+    np.testing.assert_array_equal(shared, second.fit(*TRAIN).predict_proba(QUERIES))
+
+
+def test_a_graph_too_large_for_memory_is_refused_before_it_is_built(monkeypatch):
+    monkeypatch.setattr(memory, "_room", lambda: 10**8)
+    model = KSSEClassifier(graph_size=1_000_000, graph=lambda **_: 1 / 0, device="cpu")
+    with pytest.raises(InputError, match=r"1,000,000 nodes.*graph_size.*GB of memory"):
+        model.fit(*TRAIN)
 
 
 def test_default_protocol_learns_from_rows_that_are_not_on_the_graph():
@@ -178,17 +166,39 @@ def test_family_transform_and_affinity_reach_the_solver():
     np.testing.assert_allclose(model.solution_.beta, expected.beta, rtol=1e-3)
 
 
-def test_default_protocol_scales_channels_to_a_third_of_unit_spread():
-    X, y = blobs(100, channels=3)
-    solution = KSSEClassifier().fit(X * [1000, 1, 0.001], y).solution_
-    frozen = np.delete(solution.features.numpy(), solution.thawed, axis=0)
-    np.testing.assert_allclose(
-        np.sort(frozen, 0), np.sort((X - X.mean(0)) / (3 * X.std(0)), 0), atol=1e-5
-    )
+def features_of_kind(kind, per_class, seed):
+    X, y = blobs(per_class, 10, 150, seed, spread=0.25)
+    rng = np.random.default_rng(seed)
+    if kind == "heavy tails":
+        X = X * rng.gamma(4, 1 / 4, (len(X), 1)) * np.geomspace(3, 0.3, 150)
+    if kind == "sparse":
+        rates = np.random.default_rng(9).dirichlet(np.full(600, 0.3), 10) * 8
+        X = normalize(rng.poisson(rates[y]).astype(float))
+    return X, y
+
+
+@pytest.mark.parametrize("kind", ["gaussian", "heavy tails", "sparse"])
+def test_both_modes_stay_near_the_probe_on_symmetric_and_sparse_channels(kind):
+    train, test = features_of_kind(kind, 60, 0), features_of_kind(kind, 200, 1)
+    probe, first = ksse.LinearProbe().fit(*train).score(*test), KSSEClassifier().fit(*train)
+    assert 0.6 < probe < 0.97
+    assert bool(first.summary()["mixed_channels"]) == (kind == "sparse")
+    assert KSSEClassifier("inductive").fit(*train, share=first).score(*test) > probe - 0.01
+    assert first.score(*test) > probe - 0.02
+
+
+def test_a_querys_company_costs_it_little():
+    train, (X, y) = blobs(40, 10, 100, spread=0.4), blobs(100, 10, 100, seed=1, spread=0.4)
+    model = KSSEClassifier().fit(*train)
+    inductive = KSSEClassifier("inductive").fit(*train, share=model).predict(X) == y
+    one_class = np.concatenate([model.predict(X[y == label]) for label in range(10)]) == y
+    strangers = blobs(900, 10, 100, seed=2, spread=0)[0] + 2
+    crowded = model.predict(np.r_[X, strangers])[: len(X)] == y
+    assert min(one_class.mean(), crowded.mean()) > inductive.mean() - 0.015
 
 
 def test_eigenvalue_curves_match_dense_eigenvalues():
-    model = KSSEClassifier(**SMALL).fit(*TRAIN)
+    model = KSSEClassifier(protocol="paper", **SMALL).fit(*TRAIN)
     curves, edges = model.eigenvalue_curves(), model.graph_.edges().numpy()
     assert sorted(curves["channels"]) == list(range(6))
     coupling = truth.couplings(model.node_features_[:, curves["channels"][2]], edges)

@@ -14,7 +14,7 @@ from sklearn.preprocessing import Normalizer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import ksse
-from ksse import InputError, KSSEClassifier, SelfConsistentClassifier
+from ksse import InputError, KSSEClassifier, KSSEEmbedding, SelfConsistentClassifier
 from ksse.estimators.base import restore_estimator
 from ksse.estimators.baselines import LinearProbe, WeightedKNN
 from ksse.storage import Format
@@ -32,13 +32,19 @@ X, QUERIES = (A.astype(np.float16).astype(np.float32) for A in (X, blobs(5, 4, 1
 
 def expected_failures(estimator):
     if isinstance(estimator, WeightedKNN):
-        return {"check_methods_subset_invariance": "float32 cosines round by batch, to 2e-7"}
-    if getattr(estimator, "mode", None) != "transductive":
+        return {
+            "check_methods_subset_invariance": "float32 cosines round by batch, to 2e-7",
+            "check_class_weight_classifiers": "no weight helps a class that is not a neighbour",
+        }
+    if getattr(estimator, "mode", None) != "transductive" or isinstance(estimator, KSSEEmbedding):
         return {}
     return {"check_methods_subset_invariance": "a query's embedding depends on its whole block"}
 
 
-@parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
+@parametrize_with_checks(
+    [*ESTIMATORS, KSSEEmbedding(), KSSEEmbedding("inductive")],
+    expected_failed_checks=expected_failures,
+)
 def test_scikit_learn_contract(estimator, check):
     check(estimator)
 
@@ -110,13 +116,15 @@ def test_one_row_in_every_class(model):
     assert model.fit(X[::20], Y[::20]).predict(X[::20]).tolist() == [0, 1, 2, 3]
 
 
-@pytest.mark.parametrize("model", FIXED_BY_TRAINING, ids=repr, indirect=True)
+@pytest.mark.parametrize(
+    "model", [*FIXED_BY_TRAINING, KSSEClassifier(protocol="paper")], ids=repr, indirect=True
+)
 def test_a_constant_channel_is_ignored_even_when_a_query_varies_in_it(model):
     model.fit(np.c_[X, np.full(len(X), 0.1), np.zeros(len(X))], Y)
     same = model.predict_proba(np.c_[QUERIES, np.full(20, 0.1), np.zeros(20)])
     varied = model.predict_proba(np.c_[QUERIES, np.arange(20), np.full(20, 1e30)])
     assert (same.argmax(1) == Y[::4]).mean() > 0.8
-    np.testing.assert_allclose(varied, same, atol=0.2 if model.get_params().get("mode") else 1e-6)
+    np.testing.assert_allclose(varied, same, rtol=0, atol=1e-6)
 
 
 def test_only_constant_channels_give_finite_probabilities(model):
@@ -191,7 +199,7 @@ def test_stored_state_keeps_a_custom_graph_and_affinity_and_asks_for_its_solver(
     np.testing.assert_array_equal(twin.predict_proba(QUERIES), model.predict_proba(QUERIES))
 
 
-@pytest.mark.parametrize("change", [{"estimator": "os.system"}, {"state_version": 2}])
+@pytest.mark.parametrize("change", [{"estimator": "os.system"}, {"state_version": 3}])
 def test_an_unknown_state_is_refused(change):
     with pytest.raises(InputError, match="cannot restore"):
         restore_estimator(LinearProbe().fit(X, Y).state() | change)
@@ -199,5 +207,21 @@ def test_an_unknown_state_is_refused(change):
 
 def test_grid_search_over_a_pipeline():
     pipeline = make_pipeline(Normalizer(), KSSEClassifier())
-    search = GridSearchCV(pipeline, {"ksseclassifier__column_weight": [16, 48]}, cv=2).fit(X, Y)
+    grid = {"ksseclassifier__column_weight": [16, 48], "ksseclassifier__affinity__width": [0.7]}
+    search = GridSearchCV(pipeline, grid, cv=2).fit(X, Y)
     assert search.best_score_ > 0.8
+    assert search.best_estimator_[-1].solution_.affinity.width == 0.7
+
+
+@pytest.mark.parametrize(
+    "model",
+    [KSSEClassifier(), KSSEClassifier(protocol="paper"), LinearProbe(), WeightedKNN(20)],
+    ids=repr,
+    indirect=True,
+)
+def test_balanced_class_weights_help_the_rare_class(model):
+    train, (queries, truth) = blobs([200, 12], 2, 8, spread=0.5), blobs(100, 2, 8, 1, 0.5)
+    plain = model.fit(*train).score(queries, truth)
+    assert (
+        model.set_params(class_weight="balanced").fit(*train).score(queries, truth) > plain + 0.05
+    )

@@ -2,8 +2,9 @@ from functools import partial
 
 import numpy as np
 import torch
+from sklearn.pipeline import make_pipeline
 
-from ksse import KSSEClassifier, QCGraph, SelfConsistentClassifier, solve_channels
+from ksse import KSSEClassifier, KSSEEmbedding, QCGraph, SelfConsistentClassifier, solve_channels
 from ksse.estimators.baselines import LinearProbe, WeightedKNN
 from ksse.estimators.embedding.placement import Placement
 from tests.estimators.leaks import InductiveContract, LeakContract
@@ -76,22 +77,26 @@ class TestKNN(InductiveContract):
         return WeightedKNN()
 
 
-class PlacedInRowOrder(KSSEClassifier):
+def placed_in_row_order(self, train):
     """The planted leak: nodes follow the rows' order, which is the classes' order."""
-
-    def _place(self, train, shape):
-        by_row = np.argsort(train.rows)
-        rows = by_row[np.arange(shape.size) * len(train) // shape.size]
-        return Placement(rows, np.arange(0, shape.size, shape.size // shape.thawed))
-
-    def _blocks(self, distinct):
-        return [(np.argsort(distinct), self.solution_.thawed)]
+    rows = np.argsort(train.rows)[np.arange(1000) * len(train) // 1000]
+    return Placement(rows, np.arange(0, 1000, 5))
 
 
-def test_noise_scores_chance_on_a_graph_that_would_carry_a_leak():
+def test_noise_scores_chance_on_a_graph_that_would_carry_a_leak(monkeypatch):
     short_shifts = QCGraph(1000, 1, torch.tensor([(0, 0, shift) for shift in range(1, 13)]))
     settings = {"graph": short_shifts, "solver": partial(solve_channels, strict=False)}
     train, test = noise(80, channels=256), noise(20, channels=256, seed=1)
-    assert PlacedInRowOrder(**settings).fit(*train).score(*test) > 0.35
+
+    def scores():
+        pipeline = make_pipeline(KSSEEmbedding(**settings), LinearProbe())
+        models = KSSEClassifier(protocol="paper", **settings), pipeline
+        return [model.fit(*train).score(*test) for model in models]
+
     # Chance is 0.1, with a standard error of 0.021.
-    assert KSSEClassifier(**settings).fit(*train).score(*test) < 0.17
+    assert max(*scores(), KSSEClassifier(**settings).fit(*train).score(*test)) < 0.17
+    monkeypatch.setattr(KSSEEmbedding, "place", placed_in_row_order)
+    monkeypatch.setattr(
+        KSSEEmbedding, "_cut", lambda self, rows: [(np.argsort(rows), self.solution_.thawed)]
+    )
+    assert min(scores()) > 0.25

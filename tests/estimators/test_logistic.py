@@ -48,15 +48,15 @@ def test_chunks_and_a_sampled_hessian_reach_the_same_minimum(monkeypatch):
     assert loss(found, X, y, 1) == pytest.approx(least_loss(X, y, 1), rel=5e-5)
 
 
-def test_soft_targets_equal_repeated_weighted_rows():
-    X, _ = correlated(20, 8)
-    rng = np.random.default_rng(0)
-    targets, weights = rng.dirichlet(np.ones(5), len(X)), rng.uniform(0, 2, len(X))
-    tensors = torch.tensor(X), torch.tensor(targets).float()
-    found = LogisticProblem(*tensors, 5, CPU, torch.tensor(weights).float()).solve(0.5)
-    expanded = X.repeat(5, axis=0), np.tile(np.arange(5), len(X)), 0.5
-    shares = (targets * weights[:, None]).ravel()
-    assert loss(found, *expanded, shares) == pytest.approx(least_loss(*expanded, shares), rel=1e-5)
+@pytest.mark.parametrize("channels", [8, 400])
+def test_rows_may_be_weighted(channels):
+    X, y = correlated(20, channels)
+    weights = np.random.default_rng(0).uniform(0, 2, len(X))
+    problem = LogisticProblem(
+        torch.tensor(X), torch.tensor(y), 5, CPU, torch.tensor(weights).float()
+    )
+    found, least = problem.solve(0.5), least_loss(X, y, 0.5, weights)
+    assert loss(found, X, y, 0.5, weights) == pytest.approx(least, rel=5e-5)
 
 
 def test_without_information_it_predicts_the_class_shares():

@@ -4,7 +4,7 @@ import torch
 
 from ksse.digests import row_hashes
 from ksse.estimators.embedding.placement import Shape, place_rows
-from ksse.estimators.sampling import held_out_rows, merge_rows, stratified_subset
+from ksse.estimators.sampling import held_out_rows, merge_hashes, stratified_subset
 
 
 def skewed_labels(seed):
@@ -21,7 +21,7 @@ def test_hash_follows_values_and_seed_but_not_size():
 
 def test_merge_finds_equal_rows_whatever_the_sign_of_zero():
     rows = torch.tensor([[0.0, 1], [2, 3], [-0.0, 1], [1, 0], [2, 3]])
-    distinct, place = merge_rows(rows, 0)
+    distinct, place = merge_hashes(row_hashes(rows, 0))
     assert len(distinct) == 3 and torch.equal(rows[distinct][place], rows)
 
 

@@ -4,9 +4,11 @@ from typing import Any
 
 from ksse.cli.compose import build, build_compute
 from ksse.cli.wiring import build_methods
+from ksse.devices import choose_device
 from ksse.errors import InputError
 from ksse.features.load import load_features
 from ksse.features.sets import FeatureSets
+from ksse.runs.methods import Comparison
 from ksse.runs.pipeline import evaluate
 from ksse.runs.run import Run
 from ksse.storage import Format
@@ -38,7 +40,9 @@ def load_dataset(config: dict[str, Any], validation_indices: Any = None) -> Feat
 
 
 def evaluate_config(config: dict[str, Any], run: Run, test_reason: str | None) -> None:
-    methods = build_methods(config, run)  # first: a mistyped setting should cost no extraction
+    # First, so that a mistyped setting costs no extraction.
+    methods, compute = build_methods(config, run), build_compute(config)
+    device = choose_device(config["device"])
     split = run.path / "split.json"
     with run.timed("features"):
         saved = SPLIT.load(split)["validation_indices"] if split.exists() else None
@@ -46,4 +50,6 @@ def evaluate_config(config: dict[str, Any], run: Run, test_reason: str | None) -
     run.check_data(sets.fingerprint, source=sets.origin)
     if run.is_writer and not split.exists():
         SPLIT.save(split, {"validation_indices": sets.validation_indices})
-    evaluate(run, sets, methods, test_reason)
+    protocol = config["protocol"].get("name", "default")
+    comparison = Comparison(methods, sets, config["seed"], device, compute.trainer, protocol)
+    evaluate(run, comparison, test_reason)

@@ -13,6 +13,13 @@ from ksse.estimators.embedding.frozen import FrozenSolution, Solve, count_status
 _VALUES_AT_ONCE = 1 << 18  # a product this small stays in cache
 
 
+@dataclass(frozen=True)
+class Block:
+    embedding: torch.Tensor  # of its queries
+    anchor_embedding: torch.Tensor  # of `FrozenSolution.anchors`, in the same solve
+    record: dict[str, Any]  # how the solve went
+
+
 @dataclass
 class BlockSolver:
     """Every block starts from the fitted solution, so none depends on the blocks before it."""
@@ -23,10 +30,8 @@ class BlockSolver:
     device: torch.device
     _taken: torch.Tensor | None = field(default=None, init=False)  # the last block's nodes
 
-    def embed(
-        self, queries: torch.Tensor, guess: torch.Tensor, nodes: torch.Tensor
-    ) -> tuple[torch.Tensor, dict[str, Any]]:
-        """The queries' exact embedding on `nodes`, and a record of how the solve went."""
+    def embed(self, queries: torch.Tensor, guess: torch.Tensor, nodes: torch.Tensor) -> Block:
+        """The exact solution with the queries on `nodes`, where the solve starts from `guess`."""
         fitted, (features, start) = self.fitted, self._working_copies
         if self._taken is not None and not torch.equal(self._taken, nodes):
             _put(features, self._taken, _take(fitted.features, self._taken))
@@ -40,18 +45,18 @@ class BlockSolver:
         )
         embedding = _take(found.embedding, nodes)
         # Signs are aligned on the nodes that the two graphs share.
-        overlap = _column_products(start, found.embedding) - (guess.to(embedding) * embedding).sum(
-            0
-        )
+        on_queries = (guess.to(embedding) * embedding).sum(0)
+        signs = torch.where(_column_products(start, found.embedding) < on_queries, -1, 1)
 
         drift = found.beta / fitted.beta - 1
         if self.reuse_beta:  # one Newton step says how far the true crossing has moved
             drift = found.eigenvalue / fitted.slope
-        return embedding * torch.where(overlap < 0, -1, 1), {
+        record = {
             "beta_drift": drift.abs()[fitted.converged].float(),
             "max_residual": float(found.residual.max()),
             "status": count_statuses(found.status),
         }
+        return Block(embedding * signs, _take(found.embedding, fitted.anchors) * signs, record)
 
     @cached_property
     def _working_copies(self) -> tuple[torch.Tensor, torch.Tensor]:
@@ -79,7 +84,7 @@ class BlockPrediction:
         }
 
 
-# Node arrays lie in memory a channel after another, so these walk them in that order.
+# Node arrays are column-major, so these walk them channel by channel.
 
 
 def _take(matrix: torch.Tensor, nodes: torch.Tensor) -> torch.Tensor:

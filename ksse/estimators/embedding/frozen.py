@@ -1,8 +1,10 @@
 """The solved graph of training rows, and the embedding of further rows with no solve."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, fields
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +18,7 @@ from ksse.solver import ChannelSolution, Status, extend_embedding, lowest_eigenv
 # `solve_channels`, or a stand-in, with every option bound but the affinity, `start` and `beta`.
 Solve = Callable[..., ChannelSolution]
 
+_ANCHORS = 2_048
 _CURVE_CHANNELS = 8
 _CURVE_BETAS = np.linspace(0.125, 1.5, 12)  # as multiples of the critical beta
 
@@ -51,7 +54,7 @@ class FrozenSolution:
     affinity: Affinity
     rows: torch.Tensor  # (N,) each node's training row, by its place in hash order
     thawed: torch.Tensor  # the nodes that queries take over
-    features: torch.Tensor  # (N, D), scaled, and a channel after another as the solver reads them
+    features: torch.Tensor  # (N, D), scaled, and column-major as the solver reads them
     embedding: torch.Tensor  # (N, D)
     beta: torch.Tensor  # (D,), as are the rest
     residual: torch.Tensor
@@ -68,28 +71,23 @@ class FrozenSolution:
 
     def neighbourhood(self, rng: np.random.Generator) -> Neighbourhood:
         """A random set of frozen nodes, as large as a node's own neighbourhood."""
-        frozen = np.delete(np.arange(self.graph.size), self.thawed.numpy())
-        degree = round(2 * self.graph.edge_count / self.graph.size)
+        frozen, degree = self.frozen, round(2 * self.graph.edge_count / self.graph.size)
         nodes = torch.from_numpy(rng.choice(frozen, degree, replace=degree > len(frozen)))
         values = self.features[nodes].contiguous(), self.embedding[nodes].float().contiguous()
         return Neighbourhood(*values, self.beta, self.mean, self.std, self.affinity)
 
-    def embed_like_nodes(
-        self, chunks: Iterable[torch.Tensor], nodes: np.ndarray, seed: int, backend: str
-    ) -> Iterator[torch.Tensor]:
-        """Each row's solved embedding if it has a node (else -1), or the inductive formula's.
+    @cached_property
+    def frozen(self) -> np.ndarray:
+        return np.delete(np.arange(self.graph.size), self.thawed.numpy())
 
-        The neighbours change from chunk to chunk, as they do from node to node in a solve.
-        """
-        start, rng = 0, np.random.default_rng([seed, 2])
-        for chunk in chunks:
-            own = torch.from_numpy(nodes[start : start + len(chunk)])
-            start += len(chunk)
-            result = torch.empty_like(chunk)
-            result[own >= 0] = self.embedding[own[own >= 0]].to(chunk)
-            if (own < 0).any():
-                result[own < 0] = self.neighbourhood(rng).embed(chunk[own < 0], backend)
-            yield result
+    @cached_property
+    def anchors(self) -> torch.Tensor:
+        """Frozen nodes, spread over the graph, by which an embedding is related to the features."""
+        return torch.from_numpy(self.frozen[:: math.ceil(len(self.frozen) / _ANCHORS)].copy())
+
+    @cached_property
+    def anchor_values(self) -> torch.Tensor:
+        return self.features[self.anchors].contiguous()
 
     @property
     def converged(self) -> torch.Tensor:

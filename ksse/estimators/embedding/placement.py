@@ -10,9 +10,11 @@ import torch
 from ksse.affinity import Affinity
 from ksse.arrays import whole_number
 from ksse.errors import InputError
+from ksse.estimators.dense import fits_gpu
 from ksse.estimators.sampling import stratified_subset
-from ksse.graph import Graph, qc_graph
+from ksse.graph import Graph, QCGraph, qc_graph
 from ksse.graph.general import check_graph_limits
+from ksse.memory import require_memory
 
 GraphFamily = Callable[..., Graph]  # called with size, column_weight and seed, by name
 GraphTransform = Callable[[Graph, torch.Tensor, Affinity], tuple[Graph, dict[str, Any]]]
@@ -23,7 +25,10 @@ _FROZEN_PER_THAWED = 4
 # needs, and would take a solve for every handful of queries.
 _LEAST_FROZEN = 400
 _MOST_FROZEN = 36_000  # with the thawed nodes, the paper's 45,000
-MAX_NODE_VALUES = 2**31  # nodes x channels; a solve holds five float32 copies, 43 GB
+MAX_NODE_VALUES = 2**31  # nodes x channels
+# Float32 copies of them: features, eigenvectors and embedding, and the same again for a block.
+_COPIES = {"inductive": 3, "transductive": 6}
+_LEAST_EDGES_TO_JUDGE, _EDGES_TO_JUDGE = 40, 2_000
 
 
 @dataclass(frozen=True)
@@ -45,9 +50,18 @@ class Placement:
     def frozen_rows(self) -> np.ndarray:
         return np.unique(np.delete(self.rows, self.thawed))
 
+    @property
+    def repeats(self) -> np.ndarray:
+        """Where rows are too few for the frozen nodes: all but the first frozen node of each."""
+        frozen = np.delete(np.arange(len(self.rows)), self.thawed)
+        first = np.unique(self.rows[frozen], return_index=True)[1]
+        if len(first) == len(frozen):
+            return frozen[:0]
+        return np.delete(np.arange(len(self.rows)), frozen[first])
+
 
 def plan_shape(samples: int, classes: int, size: int | None, thawed_per_class: int | None) -> Shape:
-    """Settle whatever was left as None. "Per class" sets a block's size, never its content."""
+    """Fill in whatever was left as None. "Per class" sets a block's size, never its content."""
     thawed = None if thawed_per_class is None else classes * int(thawed_per_class)
     if size is None:
         frozen = min(max(samples, _LEAST_FROZEN), max(_MOST_FROZEN, classes))
@@ -62,12 +76,37 @@ def plan_shape(samples: int, classes: int, size: int | None, thawed_per_class: i
     return Shape(size - thawed, thawed)
 
 
-def check_shape(shape: Shape, channels: int) -> None:
+def check_shape(shape: Shape, channels: int, mode: str, device: torch.device) -> None:
     check_graph_limits(shape.size, 0)
+    graph = f"a graph of {shape.size:,} nodes and {channels:,} channels"
     if shape.size * channels > MAX_NODE_VALUES:
         raise InputError(
-            f"a graph of {shape.size:,} nodes and {channels:,} channels is past the limit of "
-            f"{MAX_NODE_VALUES:,} values; use a smaller graph_size"
+            f"{graph} is past the limit of {MAX_NODE_VALUES:,} values; use a smaller graph_size"
+        )
+    size = 4 * shape.size * channels * _COPIES[mode]
+    if not fits_gpu(size // 2, device):
+        require_memory(size, f"{graph} (see graph_size)")
+
+
+def check_ignores_data(graph: Graph, features: torch.Tensor) -> None:
+    """Refuse a graph whose node i stands for row i: dealing rows onto nodes would scramble it."""
+    if isinstance(graph, QCGraph):
+        return
+    edges = graph.edges().numpy()
+    edges = edges[(edges < len(features)).all(1)]
+    if len(edges) < _LEAST_EDGES_TO_JUDGE:
+        return
+    rng = np.random.default_rng(0)
+    first, second = edges[rng.permutation(len(edges))[:_EDGES_TO_JUDGE]].T
+    rows = features[first].double()
+    joined, apart = (
+        (rows - features[others]).norm(dim=1) for others in (second, rng.permutation(second))
+    )
+    # A sign test, at six standard deviations.
+    if float((apart - joined).sign().sum()) > 6 * len(rows) ** 0.5:
+        raise InputError(
+            "the graph joins similar rows of X, but the embedding deals rows onto nodes at random; "
+            "to solve on a graph built from the data, call ksse.solve_channels(X, graph)"
         )
 
 

@@ -8,7 +8,7 @@ about a class lie far from the origin, which couples its coefficients to its int
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ TOLERANCE = 1e-6
 _MAX_ITERATIONS = 10_000
 _HISTORY = 10
 _ROWS_PER_CHUNK = 4_096
+_LOGITS_PER_GPU_CHUNK = 1 << 25
 _SAMPLE_ROWS = 65_536  # enough to estimate the Hessian from
 _RANK = 128
 
@@ -38,7 +39,7 @@ class _Point(NamedTuple):
 
 @dataclass
 class LogisticProblem:
-    """Float32 `rows` (N, D), with class numbers (N,) or probabilities (N, K) as `targets`.
+    """Float32 `rows` (N, D), with class numbers `labels` (N,).
 
     Rows should be roughly centred and in no special order. They may stay on the host, or in a
     mapped file, while `device` does the work a chunk at a time. Parameters are (K, D + 1): each
@@ -46,20 +47,37 @@ class LogisticProblem:
     """
 
     rows: torch.Tensor
-    targets: torch.Tensor
+    labels: torch.Tensor
     classes: int
     device: torch.device
     weights: torch.Tensor | None = None
 
+    def __post_init__(self) -> None:
+        self.labels = self.labels.to(self.device)
+        self.weights = None if self.weights is None else self.weights.to(self.device)
+
     def solve(
-        self, penalty: float, start: torch.Tensor | None = None, tol: float = TOLERANCE
+        self,
+        penalty: float,
+        start: torch.Tensor | None = None,
+        tol: float = TOLERANCE,
+        curve: list[float] | None = None,
     ) -> torch.Tensor:
-        """Parameters at which one more step would gain under `tol` of the loss."""
+        """Parameters at which one more step would gain under `tol` of the loss.
+
+        The loss for each row, after each step, is appended to `curve`.
+        """
+        if self._span is not None:
+            basis, reduced = self._span
+            start = None if start is None else _rotated(start.to(self.device), basis)
+            return _rotated(reduced.solve(penalty, start, tol, curve), basis.T)
         parameters = self._first_guess(penalty) if start is None else start.to(self.device)
         point = self._evaluate(parameters, penalty)
         history: _History = deque(maxlen=_HISTORY)
         known_curvature, age = float("inf"), 0
         for iteration in range(_MAX_ITERATIONS):
+            if curve is not None:
+                curve.append(point.loss / len(self.rows))
             if not 2 / 3 < point.curvature / known_curvature < 3 / 2 or iteration > 2 * age + 4:
                 precondition = self._preconditioner(point.parameters, penalty)
                 known_curvature, age = point.curvature, iteration
@@ -81,16 +99,24 @@ class LogisticProblem:
             f"logistic regression did not converge at penalty {penalty:g}; use a larger penalty"
         )
 
+    @cached_property
+    def _span(self) -> tuple[torch.Tensor, "LogisticProblem"] | None:
+        """The minimum lies in the span of the rows, so a few rows make a smaller problem."""
+        if 3 * len(self.rows) > self.rows.shape[1]:
+            return None
+        basis, triangle = torch.linalg.qr(self.rows.to(self.device).T)
+        return basis, replace(self, rows=triangle.T.contiguous())
+
     def _first_guess(self, penalty: float) -> torch.Tensor:
         """Newton's step from zero, at the best length: the full step overshoots up to K times."""
         zeros = torch.zeros(self.classes, self.rows.shape[1] + 1).to(self.device, torch.float32)
         step = -self._preconditioner(zeros, penalty)(self._evaluate(zeros, penalty).gradient)
-        rows, targets, weights = next(self._chunks())
-        logits = _logits(step, rows).T.contiguous()
+        rows, labels, weights = next(self._chunks())
+        logits = logits_by_class(step, rows).T.contiguous()
         cost = penalty / 2 * step[:, :-1].square().sum() * len(rows) / len(self.rows)
 
         def loss(length: float) -> float:
-            losses = cross_entropy(logits * length, targets, reduction="none")
+            losses = cross_entropy(logits * length, labels, reduction="none")
             return float((losses * weights).sum() + cost * length**2)
 
         return step * min((2.0**power for power in range(-8, 3)), key=loss)
@@ -113,19 +139,14 @@ class LogisticProblem:
         gradient[:, -1] = 0
         loss = (gradient * parameters).sum(1).double().sum() / 2
         curvature = torch.zeros_like(loss)
-        for rows, targets, weights in self._chunks():
-            log_p = _logits(parameters, rows).log_softmax(0)  # (K, n)
-            if targets.ndim == 1:
-                log_likelihood = log_p.gather(0, targets[None])
-            else:
-                log_likelihood = (log_p * targets.T).sum(0)
+        for rows, labels, weights in self._chunks():
+            logits = logits_by_class(parameters, rows)  # (K, n)
+            own = logits.sub_(logits.amax(0)).gather(0, labels[None])
+            errors, total = _softmax_in_place(logits)
+            log_likelihood = own - total.log()
             loss -= (log_likelihood * weights).double().sum()
-            errors = _exp_in_place(log_p)
             curvature += ((1 - errors.square().sum(0)) * weights).sum()
-            if targets.ndim == 1:
-                errors.scatter_(0, targets[None], log_likelihood.expm1())
-            else:
-                errors -= targets.T
+            errors.scatter_(0, labels[None], log_likelihood.expm1())
             if self.weights is not None:
                 errors *= weights
             gradient[:, :-1] += inner_products(errors, rows.T)
@@ -137,7 +158,8 @@ class LogisticProblem:
         curvature = torch.full_like(parameters[:, -1:], 1e-6)  # (K, 1)
         centres = torch.zeros_like(parameters[:, :-1])
         for rows, _, weights in self._chunks(_SAMPLE_ROWS):
-            p = _exp_in_place(_logits(parameters, rows).log_softmax(0))
+            logits = logits_by_class(parameters, rows)
+            p, _ = _softmax_in_place(logits.sub_(logits.amax(0)))
             doubt = p.addcmul_(p, p, value=-1).mul_(weights)
             curvature += doubt.sum(1, keepdim=True)
             centres += inner_products(doubt, rows.T)
@@ -172,24 +194,36 @@ class LogisticProblem:
         shape = min(_RANK, channels, count), channels
         sketch = torch.randn(shape, generator=generator, dtype=torch.float32).to(self.device)
         basis = torch.linalg.qr(times_covariance(sketch).T).Q.T.contiguous()
-        variances, rotation = torch.linalg.eigh(inner_products(times_covariance(basis), basis))
+        # In float64, because the float32 routine can fail to converge on a matrix of low rank.
+        small = inner_products(times_covariance(basis), basis).double()
+        variances, rotation = (part.float() for part in torch.linalg.eigh(small))
         return rotation.T @ basis, variances.clamp(min=1e-5 * float(variances[-1]))
 
     def _chunks(
         self, limit: int | None = None
     ) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor | float]]:
-        for start in range(0, len(self.rows[:limit]), _ROWS_PER_CHUNK):
-            part = slice(start, start + _ROWS_PER_CHUNK)
-            weights = 1.0 if self.weights is None else self.weights[part].to(self.device)
-            yield self.rows[part].to(self.device), self.targets[part].to(self.device), weights
+        step = _ROWS_PER_CHUNK
+        if self.device.type == "cuda":
+            step = max(step, _LOGITS_PER_GPU_CHUNK // max(self.classes, self.rows.shape[1]))
+        for start in range(0, count := len(self.rows[:limit]), step):
+            part = slice(start, min(start + step, count))
+            weights = 1.0 if self.weights is None else self.weights[part]
+            yield self.rows[part].to(self.device), self.labels[part], weights
 
 
-def _logits(parameters: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+def logits_by_class(parameters: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+    """(K, N), in which layout the CPU's vector units are full even with few classes."""
     return inner_products(parameters[:, :-1].contiguous(), rows).add_(parameters[:, -1:])
 
 
-def _exp_in_place(log_p: torch.Tensor) -> torch.Tensor:
-    return log_p.clamp_(min=-40).exp_()  # the floor keeps slow subnormal numbers out
+def _softmax_in_place(logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Probabilities and normalisers of (K, N) logits whose columns each have a maximum of 0."""
+    total = logits.clamp_(min=-40).exp_().sum(0)  # the floor keeps slow subnormal numbers out
+    return logits.div_(total), total
+
+
+def _rotated(parameters: torch.Tensor, basis: torch.Tensor) -> torch.Tensor:
+    return torch.cat([parameters[:, :-1] @ basis, parameters[:, -1:]], 1)
 
 
 def _lbfgs_direction(

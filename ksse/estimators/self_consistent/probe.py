@@ -6,8 +6,8 @@ from typing import Any, Self
 import torch
 
 from ksse.arrays import row_chunks
-from ksse.estimators.linear.head import choose_penalty
 from ksse.estimators.linear.logistic import LogisticProblem
+from ksse.estimators.linear.search import Sample, choose_penalty
 from ksse.estimators.self_consistent.geometry import on_sphere, sphere_height, typical
 from ksse.onednn import inner_products
 
@@ -64,8 +64,9 @@ class Probe:
         if held is not None:
             part = LogisticProblem(rows[:kept], labels[:kept], classes, device)
             problem = whole if kept == len(rows) else part
-            choice = choose_penalty(problem, span.coordinates(held[0]), held[1])
-            penalty, trial = choice.penalty, choice.parameters
+            scored = Sample(span.coordinates(held[0]), held[1].numpy())
+            choice = choose_penalty(problem, scored, len(view.factor))
+            penalty, trial = choice.penalty, choice.start
         probe = cls(view, span.parameters(whole.solve(penalty, trial, _TOLERANCE)), penalty)
         return probe, probe if trial is None else cls(view, span.parameters(trial), penalty)
 
