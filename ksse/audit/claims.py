@@ -1,13 +1,13 @@
 """The claims, each tied to the measurements that decide it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ksse.audit.design import PAPER_SIZE, AuditGrid, Cell
-from ksse.audit.measurements import CLIP, LONGEST_CYCLE
+from ksse.audit.measurements import CLIP, LONGEST_CYCLE, PAPER_RESIDUAL
 from ksse.audit.verdicts import NOT_MEASURED, Finding, beats, within
 from ksse.runs.run import Stored
 
@@ -26,6 +26,7 @@ class Evidence:
     grid: AuditGrid
     channels: int
     backbone_parameters: int | None  # None if the features did not come from the named backbone
+    backbone_hits: np.ndarray | None = None  # of its own classifier, if it knows the classes
 
     def values(self, stage: str, name: str) -> list[Any]:
         return [seed[stage][name] for seed in self.seeds]
@@ -35,18 +36,26 @@ class Evidence:
 
 
 def findings(evidence: Evidence) -> list[Finding]:
-    sections = _accuracy, _fft, _leaks, _trends, _theory, _surgery, _parameters
-    return [finding for section in sections for finding in section(evidence)]
+    groups = {
+        "Accuracy": _accuracy,
+        "The FFT shortcut": _fft,
+        "What leaks would buy": _leaks,
+        "Trends": _trends,
+        "Theory": _theory,
+        "Surgery": _surgery,
+        "Size": _parameters,
+    }
+    return [replace(row, group=name) for name, rows in groups.items() for row in rows(evidence)]
 
 
 def _accuracy(evidence: Evidence) -> Iterator[Finding]:
     for stage, protocol in ("default", "default"), (evidence.grid.best.name, "paper"):
-        for rival, title in ("probe", "the linear probe"), ("knn", "k-NN"):
+        for baseline, title in ("probe", "the linear probe"), ("knn", "k-NN"):
             yield beats(
-                f"{protocol}_beats_{rival}",
+                f"{protocol}_beats_{baseline}",
                 f"KSSE beats {title} on the same rows, {protocol} protocol",
                 evidence.hits(stage),
-                evidence.hits(stage, rival),
+                evidence.hits(stage, baseline),
             )
     yield beats(
         "paper_margin",
@@ -55,6 +64,10 @@ def _accuracy(evidence: Evidence) -> Iterator[Finding]:
         evidence.hits("default", "probe"),
         by=_PAPER_MARGIN,
     )
+    if evidence.backbone_hits is not None:
+        own = np.broadcast_to(evidence.backbone_hits, evidence.hits("default").shape)
+        claim = "KSSE beats the backbone's own classifier, default protocol"
+        yield beats("default_beats_backbone", claim, evidence.hits("default"), own)
     yield beats(
         "transductive_beats_inductive",
         "Transductive KSSE beats inductive",
@@ -64,11 +77,12 @@ def _accuracy(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _fft(evidence: Evidence) -> Iterator[Finding]:
-    exact = np.mean(evidence.values("exact", "residual"))
+    exact = np.mean(evidence.values("exact_at_the_papers_tolerance", "residual"))
     for stage, setting in ("fft", "its own beta"), ("fft_at_exact_beta", "the exact beta"):
         claim = f"The FFT solver's residual is under 1e-6, at {setting}"
-        finding = within(stage, claim, evidence.values(stage, "residual"), "{:.2g}", most=1e-6)
-        yield finding.noting(f"exact solver {exact:.0e}")
+        residuals = evidence.values(stage, "residual")
+        finding = within(stage, claim, residuals, "{:.2g}", most=PAPER_RESIDUAL)
+        yield finding.noting(f"exact solver at that tolerance {exact:.0e}")
     yield beats(
         "fft_accuracy",
         "The FFT solver is within 1 point of the exact one",
@@ -81,12 +95,12 @@ def _fft(evidence: Evidence) -> Iterator[Finding]:
 def _leaks(evidence: Evidence) -> Iterator[Finding]:
     for stage, control, setting in (
         ("sorted", "exact", "long shifts"),
-        ("sorted_short", "exact", "short shifts"),
+        ("sorted_short", "short", "short shifts"),
         ("sorted_fft", "fft", "FFT solver"),
     ):
         finding = beats(
             f"leak_{stage}",
-            f"Sorting nodes by true class raises accuracy, {setting}",
+            f"Sorting nodes by true class, {setting}",
             evidence.hits(stage),
             evidence.hits(control),
             leak=True,
@@ -95,7 +109,7 @@ def _leaks(evidence: Evidence) -> Iterator[Finding]:
         yield finding if converged > 0.995 else finding.noting(f"{converged:.0%} converged")
     yield beats(
         "leak_balanced_blocks",
-        "Balancing blocks by true class raises accuracy",
+        "Balancing blocks by true class",
         evidence.hits("default", "balanced"),
         evidence.hits("default"),
         leak=True,
@@ -106,7 +120,7 @@ def _leaks(evidence: Evidence) -> Iterator[Finding]:
     seeds = np.arange(len(evidence.seeds))
     yield beats(
         "leak_grid_on_test",
-        f"Choosing among the {len(cells)} cells on test raises accuracy",
+        f"Choosing among the {len(cells)} cells on test",
         hits[hits.mean(axis=2).argmax(axis=0), seeds],
         hits[validation.argmax(axis=0), seeds],
         leak=True,
@@ -150,22 +164,25 @@ def _theory(evidence: Evidence) -> Iterator[Finding]:
         ("interaction_girth", "girth", "interaction", f"interaction graph, N = {PAPER_SIZE:,}"),
     ):
         claim = f"Girth is at least 6: {subject}"
-        yield within(key, claim, evidence.values(stage, name), "{:g}", least=6)
+        finding = within(key, claim, evidence.values(stage, name), "{:g}", least=6)
+        if stage == best and size < (needed := 2 * evidence.grid.best.column_weight**2):
+            finding = replace(finding, verdict=NOT_MEASURED).noting(f"needs {needed:,} nodes")
+        yield finding
     for name, setting in ("dobrushin", "no clip"), ("dobrushin_clipped", f"clip {CLIP}"):
         claim = f"The Dobrushin number is at most 1/4, {setting}"
         yield within(name, claim, evidence.values(best, name), "{:.2f}", most=0.25)
-    claim = f"The exchange-correlation error is under 1% a node, cycles up to {LONGEST_CYCLE}"
+    claim = f"The exchange-correlation error is under 1% per node, cycles up to {LONGEST_CYCLE}"
     yield within("loop_error", claim, evidence.values(best, "loop_error"), "{:.3%}", most=0.01)
 
 
 def _surgery(evidence: Evidence) -> Iterator[Finding]:
-    cell = evidence.grid.sparsest
-    yield beats(
-        "surgery",
-        f"Surgery raises accuracy, column weight {cell.column_weight}",
-        evidence.hits("surgery"),
-        evidence.hits(cell.name),
-    ).noting(f"{np.mean(evidence.values('surgery', 'moves')):.1f} moves")
+    cell, moves = evidence.grid.sparsest, evidence.values("surgery", "moves")
+    claim = f"Surgery raises accuracy, column weight {cell.column_weight}"
+    if not any(moves):
+        yield Finding("surgery", claim, "it made no move", NOT_MEASURED)
+        return
+    finding = beats("surgery", claim, evidence.hits("surgery"), evidence.hits(cell.name))
+    yield finding.noting(f"{np.mean(moves):.1f} moves")
 
 
 def _parameters(evidence: Evidence) -> Iterator[Finding]:

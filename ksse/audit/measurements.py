@@ -32,6 +32,7 @@ from ksse.solver.fft import FFTSolver
 
 CLIP = 0.25  # a clip so tight that most couplings sit on it
 LONGEST_CYCLE = 5
+PAPER_RESIDUAL = 1e-6
 _SAMPLED_CHANNELS = 4
 _FFT_SAMPLED_CHANNELS = 64
 _SHORT_SHIFT_ROUNDS = 12  # such a graph has almost no gap; the table says how many converged
@@ -61,6 +62,8 @@ class Trial:
             "exact": partial(self._one_graph_run, "exact", sorted_by_class=False),
             "fft": partial(self._one_graph_run, "fft", sorted_by_class=False),
             "fft_at_exact_beta": self._fft_at_exact_beta,
+            "exact_at_the_papers_tolerance": self._exact_at_the_papers_tolerance,
+            "short": partial(self._one_graph_run, "short", sorted_by_class=False),
             "sorted": partial(self._one_graph_run, "exact", sorted_by_class=True),
             "sorted_short": partial(self._one_graph_run, "short", sorted_by_class=True),
             "sorted_fft": partial(self._one_graph_run, "fft", sorted_by_class=True),
@@ -172,10 +175,18 @@ class Trial:
 
     def _fft_at_exact_beta(self) -> Stored:
         """The kindest reading of the algorithm: it is told the true beta."""
-        features, graph = self._one_graph.features, self._long_shifts
-        features = features[:, varying_channels(features, self.seed)[:_FFT_SAMPLED_CHANNELS]]
-        features = features[self._one_graph.placement(sorted_by_class=False)]
+        features, graph = self._sampled_channels(_FFT_SAMPLED_CHANNELS), self._long_shifts
         return _quality(self.fft(features, graph, beta=self._solve(features, graph).beta))
+
+    def _exact_at_the_papers_tolerance(self) -> Stored:
+        """Shows that the residual which the FFT solver is judged by can be reached."""
+        features, graph = self._sampled_channels(_SAMPLED_CHANNELS), self._long_shifts
+        return _quality(self._solve(features, graph, tol=PAPER_RESIDUAL, backend="torch"))
+
+    def _sampled_channels(self, count: int) -> torch.Tensor:
+        features = self._one_graph.features
+        features = features[:, varying_channels(features, self.seed)[:count]]
+        return features[self._one_graph.placement(sorted_by_class=False)]
 
     @property
     def _solve(self) -> Callable[..., ChannelSolution]:

@@ -9,6 +9,8 @@ from scipy import stats
 
 SUPPORTED, CONTRADICTED, UNDECIDED = "supported", "contradicted", "undecided"
 NOT_MEASURED = "not measured"
+# A leak is no claim of the paper's, so its verdict must not read as one.
+LEAK_VERDICTS = {SUPPORTED: "inflates", CONTRADICTED: "lowers", UNDECIDED: "no clear effect"}
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Finding:
     value: float | None = None
     interval: tuple[float, float] | None = None  # 95% for a difference; else the seeds' range
     leak: bool = False  # test labels were used, so no accuracy in this row is a result
+    group: str = ""
 
     def noting(self, remark: str) -> "Finding":
         return replace(self, measured=f"{self.measured}; {remark}")
@@ -44,19 +47,20 @@ def beats(
     key: str,
     claim: str,
     hits: np.ndarray,
-    rival: np.ndarray,
+    reference: np.ndarray,
     *,
     by: float = 0.0,
     leak: bool = False,
 ) -> Finding:
-    """The claim that `hits` is more accurate than `rival`, by more than `by` points."""
-    differences = 100 * (hits.astype(np.float64) - rival)
+    """The claim that `hits` is more accurate than `reference`, by more than `by` points."""
+    differences = 100 * (hits.astype(np.float64) - reference)
     value, (low, high) = float(differences.mean()), paired_interval(differences)
     verdict = SUPPORTED if low > by else CONTRADICTED if high < by else UNDECIDED
     measured = (
-        f"{100 * hits.mean():.1f} vs {100 * rival.mean():.1f}: "
+        f"{100 * hits.mean():.1f} vs {100 * reference.mean():.1f}: "
         f"{value:+.2f} ({low:+.2f} to {high:+.2f})"
     )
+    verdict = LEAK_VERDICTS[verdict] if leak else verdict
     return Finding(key, claim, measured, verdict, value, (low, high), leak)
 
 

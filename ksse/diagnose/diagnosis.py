@@ -20,6 +20,7 @@ from ksse.analysis import (
 )
 from ksse.analysis.survey import ABOVE_CROSSING, channel_summary, graph_summary, trapping_summary
 from ksse.analysis.weights import varying_channels
+from ksse.data.sources.feature_files import FEATURE_SUFFIXES
 from ksse.errors import InputError
 from ksse.graph import Graph, QCGraph, read_qc
 from ksse.runs.model import load_model
@@ -36,6 +37,11 @@ log = logging.getLogger(__name__)
 
 def load_subject(path: Path, channels: int, seed: int) -> tuple[Graph, torch.Tensor, Affinity, str]:
     """The graph, its nodes' features, the affinity, and what those features are."""
+    if path.is_file() and path.suffix.lower() in set(FEATURE_SUFFIXES) - {".pt"}:
+        raise InputError(
+            f"{path} holds features, but diagnose takes a run directory, its model.pt or a graph's "
+            "text file; make a run of them first, with data=features"
+        )
     if not path.is_dir() and path.suffix != ".pt":
         graph = read_qc(path)
         noise = np.random.default_rng(seed).standard_normal((graph.size, channels), np.float32)

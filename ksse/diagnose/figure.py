@@ -74,7 +74,7 @@ def _radii(axes: Axes, found: dict[str, Any]) -> None:
     axes.plot(np.linspace(1, 1.3, len(harmful)), harmful, "x", color="0.2")
     axes.hlines(0.25, -0.3, 0.6, color="0.5", linestyle="--", label="the paper's bounds")
     axes.hlines(1, 0.7, 1.6, color="0.5", linestyle="--")
-    axes.set_xticks([0.15, 1.15], ["Dobrushin number", "harmful trapping sets"])
+    axes.set_xticks([0.15, 1.15], ["Dobrushin number", "frustrated trapping sets"])
     axes.set(title="Non-backtracking radii", ylabel="spectral radius")
     axes.set_ylim(0, 1.25 * axes.get_ylim()[1])
 

@@ -7,13 +7,20 @@ import numpy as np
 from ksse.runs.tables import aligned
 
 _MINIMUM_COLUMNS = {
-    "magnetisation": "rms m",
-    "free_energy_gain": "F(m) - F(0) a node",
-    "curvature": "g",
-    "third_derivative": "L3",
+    "magnetisation": "magnetisation",
+    "free_energy_gain": "free energy",
+    "curvature": "least curvature",
+    "third_derivative": "third derivative",
     "star_radius": "star radius",
 }
-_HARMFUL_SHOWN = 3
+_MINIMUM_LEGEND = (
+    "Magnetisation is the spins' root mean square, and free energy is per node, relative to no "
+    "magnetisation.\nThe star radius, least curvature / (2 x third derivative), is how far the "
+    "basin surely reaches.\nThe third derivative is sampled, so the radius is an estimate and not "
+    "a certificate."
+)
+_SETS_SHOWN = 3
+_WEAK_EXPANSION = 0.05
 
 
 def diagnosis_text(found: dict[str, Any]) -> str:
@@ -22,7 +29,32 @@ def diagnosis_text(found: dict[str, Any]) -> str:
         sections.append(_trapping_sets(found["trapping_sets"]))
     if found["channels"]:
         sections += [_channels(found), _descents(found["descents"])]
-    return "\n\n".join([*sections, *(f"Note: {note}" for note in found["notes"])])
+    notes = (f"Note: {note}" for note in found["notes"])
+    return "\n\n".join([*sections, *notes, _conclusion(found)])
+
+
+def _conclusion(found: dict[str, Any]) -> str:
+    graph, sets, ends = found["graph"], found["trapping_sets"], found["descents"]
+    faults, merits = [], []
+    if graph["components"] > 1:
+        faults.append("it is disconnected, so the estimators refuse it")
+    elif graph["expansion"] < _WEAK_EXPANSION:
+        faults.append("it is a poor expander, so its eigenvectors are likely to localise")
+    else:
+        merits.append("it is connected and expands well")
+    if sets and sets["found"] and sets["largest_radius"] >= 1:
+        faults.append("a trapping set exceeds the paper's bound")
+    elif sets:
+        merits.append("no trapping set that was found reaches the paper's bound")
+    if ends is None:
+        faults.append("no sampled channel has a clear crossing on it")
+    elif ends["d2"] > 3:
+        faults.append("the free energy is rough")
+    elif ends["d2"] < 1:
+        merits.append("descent ends in clear basins")
+    if faults:
+        return f"Conclusion: prefer another graph, because {'; '.join(faults)}."
+    return f"Conclusion: nothing here speaks against this graph: {'; '.join(merits)}."
 
 
 def _graph(summary: dict[str, Any]) -> str:
@@ -34,7 +66,7 @@ def _graph(summary: dict[str, Any]) -> str:
 
 
 def _cycles(found: dict[str, Any]) -> str:
-    rows = [["graph", "length", "cycles", "frustrated", "loop error a node"]]
+    rows = [["graph", "length", "cycles", "frustrated", "loop error per node"]]
     for name, entries in ("interaction", found["cycles"]), ("Tanner", found["tanner_cycles"]):
         for entry in entries:
             count = f"{entry['count']:,}" if entry["exact"] else f"about {entry['count']:.3g}"
@@ -58,9 +90,10 @@ def _trapping_sets(summary: dict[str, Any]) -> str:
         f"non-backtracking radius was {summary['largest_radius']:.3g}, against a bound of 1",
     ]
     lines += [
-        f"Harmful: columns {entry['columns']}, channel {entry['channel']}, "
+        f"{'Harmful' if entry['radius'] >= 1 else 'Frustrated, but under the bound'}: "
+        f"columns {entry['columns']}, channel {entry['channel']}, "
         f"radius {entry['radius']:.3g}"
-        for entry in summary["harmful"][:_HARMFUL_SHOWN]
+        for entry in summary["harmful"][:_SETS_SHOWN]
     ]
     return "\n".join(lines)
 
@@ -71,13 +104,13 @@ def _channels(found: dict[str, Any]) -> str:
         row = [entry["channel"], f"{entry['beta']:.4g}", f"{entry['dobrushin_number']:.3g}"]
         minimum = entry["minimum"]
         figures = (
-            [f"{minimum[name]:.3g}" for name in _MINIMUM_COLUMNS] if minimum else ["unsettled"]
+            [f"{minimum[name]:.3g}" for name in _MINIMUM_COLUMNS] if minimum else ["not converged"]
         )
         rows.append([str(cell) for cell in (*row, entry["bp_sweeps"], *figures)])
     return (
         f"Channels of {found['features']}: the crossing, and the Bethe minimum at "
         f"{found['beta_factor']:g} times its beta\n{aligned(rows)}\n"
-        "L3 is sampled, so the star radius is an estimate and not a certificate."
+        f"{_MINIMUM_LEGEND}"
     )
 
 
@@ -85,6 +118,6 @@ def _descents(ends: dict[str, Any]) -> str:
     shape = "basins" if ends["d2"] < 1 else "rough" if ends["d2"] > 3 else "between the two"
     return (
         f"D2 = {ends['d2']:.2f} ({shape}) over {ends['starts']} descents on channel "
-        f"{ends['channel']}, of which {ends['converged']:.0%} settled; under 1 is basins, "
+        f"{ends['channel']}, of which {ends['converged']:.0%} converged; under 1 is basins, "
         "over 3 is rough"
     )

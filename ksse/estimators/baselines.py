@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 from ksse.arrays import positive_number, whole_number
 from ksse.devices import choose_device
 from ksse.estimators.base import ClassWeight, FeatureClassifier
-from ksse.estimators.dense import full_precision, gather
+from ksse.estimators.dense import gather, on_its_device
 from ksse.estimators.labelled import LabelledRows
 from ksse.estimators.linear.head import LinearHead, fit_head, given_choice
 from ksse.estimators.linear.search import Sample
@@ -45,7 +45,7 @@ class LinearProbe(FeatureClassifier):
         self.device = device
         self.random_state = random_state
 
-    @full_precision()
+    @on_its_device
     def fit(
         self,
         X: Any,
@@ -70,7 +70,7 @@ class LinearProbe(FeatureClassifier):
         self.head_ = fit_head(sample(train), held, self.scale_, choice, device)
         return self._end_fit()
 
-    @full_precision()
+    @on_its_device
     def predict_proba(self, X: Any) -> np.ndarray:
         queries = self._queries(X)
         chunks = self.scale_.chunks(queries, None, choose_device(self.device))
@@ -115,7 +115,7 @@ class WeightedKNN(FeatureClassifier):
         self.device = device
         self.random_state = random_state
 
-    @full_precision()
+    @on_its_device
     def fit(
         self,
         X: Any,
@@ -152,7 +152,7 @@ class WeightedKNN(FeatureClassifier):
         self.n_neighbours_, self.temperature_ = settings[0]
         return self._end_fit()
 
-    @full_precision()
+    @on_its_device
     def predict_proba(self, X: Any) -> np.ndarray:
         queries, device = self._hashed_queries(X), choose_device(self.device)
         distinct, place = merge_hashes(queries.hashes)  # or row order could break a near tie

@@ -13,7 +13,7 @@ from ksse.devices import choose_device
 from ksse.digests import fingerprint
 from ksse.errors import InputError
 from ksse.estimators.base import ClassWeight, FeatureClassifier
-from ksse.estimators.dense import full_precision, gather
+from ksse.estimators.dense import gather, on_its_device
 from ksse.estimators.embedding.blocks import Block, BlockPrediction
 from ksse.estimators.embedding.channels import Readout
 from ksse.estimators.embedding.frozen import FrozenSolution, Solve
@@ -95,7 +95,7 @@ class KSSEClassifier(FeatureClassifier, EmbeddingSettings):
         self.graph_transform = graph_transform
         self.random_state = random_state
 
-    @full_precision()
+    @on_its_device
     def fit(
         self,
         X: Any,
@@ -139,14 +139,14 @@ class KSSEClassifier(FeatureClassifier, EmbeddingSettings):
         train, _ = trial._begin_fit(X, y)
         return np.sort(train.rows[trial._new_embedding().place(train).frozen_rows])
 
-    @full_precision()
+    @on_its_device
     def predict_proba(self, X: Any) -> np.ndarray:
         if self.mode == "transductive":
             return self.predict_blocks(X).probabilities
         queries = self._queries(X)
         return self.head_.probabilities(self._read_inductively(queries), len(queries))
 
-    @full_precision()
+    @on_its_device
     def predict_blocks(self, X: Any, finished: _Finished | None = None) -> BlockPrediction:
         """Transductive prediction. Blocks in `finished` are skipped, and new ones added to it."""
         queries = self._hashed_queries(X)

@@ -2,16 +2,20 @@
 
 import math
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
 
-from ksse.devices import choose_device
+from ksse.devices import choose_device, free_gpu_memory, working_on
 from ksse.solver.backends import FLOAT32_TOLERANCE, resolve_backend
 
 HOST_MEMORY_LIMIT = 2 << 30  # bytes; a larger matrix is kept in a temporary file
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 def choose_backend(backend: str, device: str, tol: float = 1e-4) -> str:
@@ -27,6 +31,17 @@ def full_precision() -> Iterator[None]:
     """Decorates `fit` and `predict_proba`, which a caller's autocast must not reach."""
     with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
         yield
+
+
+def on_its_device(method: _Method) -> _Method:
+    """Runs an estimator's method in full precision, with its `device` as the current GPU."""
+
+    @wraps(method)
+    def wrapped(self: Any, *arguments: Any, **options: Any) -> Any:
+        with full_precision(), working_on(choose_device(self.device)):
+            return method(self, *arguments, **options)
+
+    return cast(_Method, wrapped)
 
 
 def resident(features: torch.Tensor, device: torch.device) -> torch.Tensor:
@@ -61,10 +76,7 @@ def gather_columns(
 
 def fits_gpu(size: int, device: torch.device) -> bool:
     """Whether `size` bytes take at most half of the free memory, torch's cached blocks included."""
-    if device.type != "cuda":
-        return False
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return size <= (torch.cuda.mem_get_info(device)[0] + cached) // 2
+    return device.type == "cuda" and size <= free_gpu_memory(device) // 2
 
 
 def host_matrix(shape: tuple[int, ...]) -> torch.Tensor:

@@ -9,7 +9,7 @@ from ksse.analysis.augmentation_estimates import eigengaps, labelling_estimates,
 from ksse.arrays import whole_number
 from ksse.errors import InputError
 from ksse.estimators.baselines import LinearProbe
-from ksse.evaluation.predictions import top_classes
+from ksse.evaluation.predictions import top_classes, voted_classes
 from ksse.evaluation.scores import score
 from ksse.modules.pretraining.encoder import Encoder
 from ksse.pretrain.corpus import Corpus
@@ -103,6 +103,5 @@ def estimates_table(results: dict[str, Any]) -> str:
 
 
 def _ranked(scores: np.ndarray, probe: LinearProbe) -> np.ndarray:
-    return top_classes(scores, probe.classes_, np.arange(probe.classes_.max() + 1))[
-        "classes"
-    ].numpy()
+    precedence = np.arange(probe.classes_.max() + 1)
+    return voted_classes(top_classes(scores, probe.classes_, precedence))

@@ -2,14 +2,16 @@ import json
 
 import pytest
 
+from ksse import AuditGrid
 from ksse.audit.measurements import Trial
 from ksse.cli.commands.audit import _parameters
-from tests.audit.audits import SMALL_AUDIT, main, read_audit, save_features
+from tests.audit.audits import SMALL_AUDIT, main, read_audit, read_stages, save_features
 
 
 def test_the_table_shows_each_finding_and_marks_each_leak(audit_of_classes):
     rows, table = read_audit(audit_of_classes)["findings"], audit_of_classes / "audit.md"
-    lines = [line for line in table.read_text().splitlines() if line.startswith("|")][2:]
+    lines = [line for line in table.read_text().splitlines() if line.startswith("|")]
+    lines = [line for line in lines if not line.startswith(("| claim ", "| leak ", "| -"))]
     assert len({row["key"] for row in rows}) == len(lines)
     for row, line in zip(rows, lines, strict=True):
         claim, measured, verdict = (cell.strip() for cell in line.split("|")[1:-1])
@@ -22,7 +24,19 @@ def test_what_theory_fixes_comes_out_so(audit_of_classes):
     assert min(rows["dobrushin"]["interval"][0], rows["dobrushin_clipped"]["interval"][0]) >= 1
     assert rows["tanner_girth"]["value"] >= 6 and rows["interaction_girth"]["value"] <= 4
     assert rows["fft_at_exact_beta"]["value"] > 0.1
-    assert rows["leak_grid_on_test"]["value"] >= 0
+    assert rows["tanner_girth_here"]["verdict"] == "not measured"
+    assert float(rows["fft"]["measured"].split()[-1]) <= 1e-6
+
+
+def test_choosing_on_test_is_compared_with_choosing_on_validation(audit_of_classes):
+    gains = []
+    for seed in (0, 1):
+        stages, audit = read_stages(audit_of_classes, seed), read_audit(audit_of_classes)
+        cells = [stages[cell.name] for cell in AuditGrid(**audit["grid"]).cells]
+        honest = max(cells, key=lambda cell: cell["validation"])
+        gains.append(max(int(cell["hits"].sum()) for cell in cells) - int(honest["hits"].sum()))
+    found = next(row for row in audit["findings"] if row["key"] == "leak_grid_on_test")
+    assert sum(gains) > 0 and found["value"] == pytest.approx(100 * sum(gains) / 400)
 
 
 def test_an_interrupted_audit_resumes_to_the_same_table(

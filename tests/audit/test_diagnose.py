@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ksse import PaperAffinity, qc_graph, write_qc
+from ksse import GaussianAffinity, qc_graph, write_qc
 from ksse.runs.model import load_model
 from tests import truth
 from tests.analysis import brute_force as brute
@@ -30,6 +30,7 @@ def test_a_graph_files_diagnosis_matches_an_exhaustive_search(tmp_path, capsys):
     assert found["trapping_sets"]["harmful"] and found["descents"]["d2"] >= 0
     text = capsys.readouterr().out
     assert f"{counts[-1]:,}" in text and "Gaussian noise" in text and "not a certificate" in text
+    assert "Harmful" not in text and "Conclusion: nothing here speaks against" in text
 
 
 def test_a_run_is_diagnosed_on_its_own_graph_and_features(tmp_path):
@@ -40,7 +41,7 @@ def test_a_run_is_diagnosed_on_its_own_graph_and_features(tmp_path):
     graph, edges = fitted.graph_, fitted.graph_.edges()
     for index, channel in enumerate(found["channels"]):
         values = fitted.node_features_[:, [channel["channel"]]]
-        couplings = PaperAffinity().edge_couplings(values, edges)[:, 0].numpy()
+        couplings = GaussianAffinity(2).edge_couplings(values, edges)[:, 0].numpy()
         beta = truth.first_crossing(edges.numpy(), couplings, 100)
         assert channel["beta"] == pytest.approx(beta, rel=1e-3)
         products = brute.cycle_products(graph, np.tanh(beta * couplings), 4)
@@ -53,7 +54,7 @@ def test_a_graph_with_no_crossing_still_has_its_structure_shown(text, tmp_path, 
     (tmp_path / "graph.txt").write_text(text)
     found = diagnosed(tmp_path / "graph.txt", tmp_path / "out")
     assert found["graph"]["tanner_girth"] is None and not found["channels"]
-    assert "clear crossing" in capsys.readouterr().out
+    assert "Conclusion: prefer another graph" in capsys.readouterr().out
 
 
 def test_bad_input_is_named_and_leaves_nothing(tmp_path, monkeypatch, capsys):
@@ -61,9 +62,11 @@ def test_bad_input_is_named_and_leaves_nothing(tmp_path, monkeypatch, capsys):
     (tmp_path / "sweep").mkdir()
     (tmp_path / "sweep/sweep.json").write_text("{}")
     (tmp_path / "notes.txt").write_text("not a graph")
+    np.savez(tmp_path / "features.npz", train_features=np.eye(3))
     for arguments, cause in (
         (["missing.txt"], "missing.txt"),
         (["notes.txt"], "notes.txt"),
+        (["features.npz"], "takes a run directory"),
         (["sweep"], "one of its jobs"),
         (["."], "model.pt"),
         (["notes.txt", "--starts", "3"], "--starts"),

@@ -97,7 +97,8 @@ def world(holds):
             "tanner_girth": pick(6, 4),
         }
         stages["girth"] = dict.fromkeys(["tanner", "interaction"], pick(6, 5))
-        stages["exact"]["hits"] = low
+        stages[grid.best.name]["size"], stages["surgery"]["moves"] = 45_000, 1
+        stages["exact"]["hits"] = stages["short"]["hits"] = low
         for name in ("fft", "fft_at_exact_beta", "surgery", "sorted", "sorted_short"):
             stages[name] |= {"hits": high, "residual": pick(9e-7, 2e-6)}
         stages["sorted_fft"]["hits"] = accuracy(pick(90, 10))
@@ -107,10 +108,22 @@ def world(holds):
 
 def test_every_verdict_follows_the_measurements(judge):
     true, false = judge(world(True), channels=100), judge(world(False), parameters=20_000_000)
-    assert {row.verdict for row in true.values()} == {"supported"}
+    assert {(row.leak, row.verdict) for row in true.values()} == {
+        (False, "supported"),
+        (True, "inflates"),
+    }
     # The best cell on test cannot lose on test to the best on validation.
-    assert false.pop("leak_grid_on_test").verdict == "undecided"
-    assert {row.verdict for row in false.values()} == {"contradicted"}
+    assert false.pop("leak_grid_on_test").verdict == "no clear effect"
+    assert {row.verdict for row in false.values()} == {"contradicted", "lowers"}
+
+
+def test_short_shifts_have_their_own_control_and_idle_surgery_gets_no_verdict(judge):
+    def change(stages, grid):
+        stages["sorted_short"]["hits"], stages["short"]["hits"] = accuracy(90), accuracy(40)
+        stages["surgery"]["moves"] = 0
+
+    found = judge(change)
+    assert found["leak_sorted_short"].value == 50 and found["surgery"].verdict == "not measured"
 
 
 def test_parameters_are_counted_at_the_papers_shape_or_not_at_all(judge):

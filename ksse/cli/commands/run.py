@@ -8,12 +8,10 @@ from ksse.devices import choose_device
 from ksse.errors import InputError
 from ksse.features.load import load_features
 from ksse.features.sets import FeatureSets
+from ksse.runs.directory import SPLIT
 from ksse.runs.methods import Comparison
 from ksse.runs.pipeline import evaluate
 from ksse.runs.run import Run
-from ksse.storage import Format
-
-SPLIT = Format("ksse-split", 1)
 
 
 def execute(config: dict[str, Any], run: Run) -> None:

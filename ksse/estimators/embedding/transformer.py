@@ -20,10 +20,10 @@ from ksse.estimators.base import as_labels
 from ksse.estimators.dense import (
     choose_backend,
     fill,
-    full_precision,
     gather,
     gather_columns,
     host_matrix,
+    on_its_device,
 )
 from ksse.estimators.embedding import placement as layout
 from ksse.estimators.embedding.blocks import Block, BlockSolver
@@ -106,7 +106,7 @@ class KSSEEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Embedding
         """Class labels, if given, only stratify the frozen rows and count the classes."""
         return self.fit_rows(self._begin_fit(X, y))
 
-    @full_precision()
+    @on_its_device
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
         train = self._begin_fit(X, y)
         result = np.empty((len(train), self.fit_rows(train).n_features_in_), np.float32)
@@ -116,7 +116,7 @@ class KSSEEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Embedding
             start += len(chunk)
         return result
 
-    @full_precision()
+    @on_its_device
     def transform(self, X: Any) -> np.ndarray:
         """In transductive mode, a row that sits on the fitted graph gets its node's embedding."""
         if self.mode == "inductive":
@@ -135,6 +135,7 @@ class KSSEEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Embedding
     def summary(self) -> dict[str, Any]:
         return dict(self.summary_)
 
+    @on_its_device
     def eigenvalue_curves(self) -> dict[str, list[Any]]:
         return self.solution_.eigenvalue_curves(resolve_backend(self._backend))
 
@@ -144,7 +145,7 @@ class KSSEEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Embedding
 
     # The classifier is built on the methods from here to `place`.
 
-    @full_precision()
+    @on_its_device
     def fit_rows(self, train: LabelledRows, share: Self | None = None) -> Self:
         """`share` lends its solve of the same problem."""
         timed = Stopwatch(choose_device(self.device))
