@@ -2,7 +2,7 @@
 # The authors publish no config for Tiny-ImageNet. Using CIFAR-10's is our choice, and untuned.
 defaults:
   - pretrain_cifar10
-  - override data: imagenet
+  - override data: tiny_imagenet
   - _self_
 
 backbone:

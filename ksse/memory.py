@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -26,6 +27,12 @@ def require_memory(size: int, what: str) -> None:
             f"{what} would take {size / 1e9:,.1f} GB of memory, "
             f"but this process has room for {room / 1e9:,.1f} GB"
         )
+
+
+def shared_memory_room() -> float:
+    """The bytes that processes can still pass to each other without a copy."""
+    folder = Path("/dev/shm")
+    return shutil.disk_usage(folder).free if folder.is_dir() else float("inf")
 
 
 def _room() -> int:

@@ -1,5 +1,7 @@
 """Every private torch call that ksse makes. tests/test_onednn.py fails if torch changes one."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -41,6 +43,12 @@ def supports(dtype: torch.dtype) -> bool:
     return dtype == torch.float32 or (
         dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     )
+
+
+def kernel_settings() -> list[Any]:
+    """Each has an `fp32_precision`, by which oneDNN may round float32."""
+    settings: Any = torch.backends.mkldnn
+    return [settings.conv, settings.matmul]
 
 
 def has_native_bfloat16() -> bool:

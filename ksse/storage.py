@@ -1,16 +1,32 @@
 """Atomic, versioned files that load without running code."""
 
 import json
+import mmap
 import os
 import pickle
 import uuid
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
+
+import xxhash
 
 from ksse.errors import InputError
+
+_CHECKSUM_MARK = b"ksse xxh3-128 "
+_CHECKSUM_BYTES = len(_CHECKSUM_MARK) + 32
+_READ_ERRORS = (
+    *(ValueError, RuntimeError, EOFError, OSError, KeyError, IndexError),
+    *(pickle.UnpicklingError, zipfile.BadZipFile, zlib.error),
+)
+
+
+class LaterFormatError(InputError):
+    """A sound file that this release is too old to read."""
 
 
 @contextmanager
@@ -53,15 +69,23 @@ class Format:
             return
         import torch
 
-        with atomic_path(path) as scratch, scratch.open("wb") as file:
-            torch.save(stamped, file)
+        with atomic_path(path) as scratch, scratch.open("wb+") as file:
+            try:
+                torch.save(stamped, file)
+            except RuntimeError as error:  # torch reports a failed write as a fault of its archive.
+                raise (
+                    error.__context__ if isinstance(error.__context__, OSError) else error
+                ) from None
+            _append_checksum(file)
 
     def load(self, path: Path) -> dict[str, Any]:
         try:
             content = self._read(path)
         except FileNotFoundError:
             raise InputError(f"{path} does not exist") from None
-        except (ValueError, RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
+        except InputError:
+            raise
+        except _READ_ERRORS as error:
             raise InputError(f"{path} is not a readable {self.name} file") from error
         if not isinstance(content, dict) or content.pop("format", None) != self.name:
             raise InputError(f"{path} is not a {self.name} file")
@@ -69,7 +93,7 @@ class Format:
         while isinstance(version, int) and version in self.migrations:
             content, version = self.migrations[version](content), version + 1
         if version != self.version:
-            raise InputError(
+            raise LaterFormatError(
                 f"{path} has {self.name} format version {version}, but this release reads "
                 f"version {self.version}; upgrade ksse"
             )
@@ -81,4 +105,33 @@ class Format:
             return json.loads(path.read_bytes())
         import torch
 
+        if not _is_intact(path):
+            raise InputError(
+                f"{path} is damaged: its checksum does not match; "
+                "restore it from a copy, or compute it again"
+            )
         return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def _digest(file: BinaryIO, length: int) -> bytes:
+    with mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ) as content:
+        return _CHECKSUM_MARK + xxhash.xxh3_128_hexdigest(content).encode()
+
+
+def _append_checksum(file: BinaryIO) -> None:
+    """A torch file is a zip archive, and its comment takes a digest of every byte before it."""
+    file.seek(-2, os.SEEK_END)  # the comment's length
+    file.write(_CHECKSUM_BYTES.to_bytes(2, "little"))
+    file.flush()
+    file.write(_digest(file, file.tell()))
+
+
+def _is_intact(path: Path) -> bool:
+    with path.open("rb") as file:
+        length = file.seek(0, os.SEEK_END) - _CHECKSUM_BYTES
+        file.seek(max(0, length))
+        if (comment := file.read()).startswith(_CHECKSUM_MARK):
+            return comment == _digest(file, length)
+        # An earlier release wrote no comment. Each member has a CRC, which torch does not check.
+        with zipfile.ZipFile(file) as archive:
+            return not archive.comment and archive.testzip() is None

@@ -2,3 +2,4 @@
 _target_: ksse.data.saved_backbone
 weights_path: ???
 precision: auto
+bit_depth: null # the bits that 16-bit images use, such as 12; null asks the images

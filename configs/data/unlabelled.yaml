@@ -2,3 +2,4 @@
 _target_: ksse.data.UnlabelledFolder
 path: ???
 skip_corrupt: false
+train_per_class: null # take only the first so many images

@@ -1,7 +1,7 @@
 """A backbone and its preprocessing, described in plain values. Nothing here loads timm."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from ksse.arrays import positive_number, whole_number
+from ksse.data.cache import writing_to
 from ksse.data.sources.base import existing_path, switch
 from ksse.digests import fingerprint
 from ksse.errors import InputError
@@ -18,17 +19,18 @@ from ksse.storage import Format, atomic_path
 BACKBONE_FILE = Format("ksse-backbone", 1)
 PRECISIONS = ("float32", "bfloat16", "float16")
 CROP_MODES = ("center", "squash", "border")
+PREPARED = "prepared"  # as a transform: the images come as the network's inputs
 MAX_SIZE = 4096
 MAX_CARRIED_BYTES = 500 * 10**6
 
 # Descriptions name the feature caches. These fields are left out while they are unset, so that
 # the caches written before the fields existed keep their names.
-_OPTIONAL_FIELDS = ("crop_mode",)
+_OPTIONAL_FIELDS = ("crop_mode", "bit_depth", "weights_key", "module", "transform", "code_digest")
 
 
 @dataclass(frozen=True)
 class Backbone:
-    """A timm model as a feature extractor. What is left as None comes from the model."""
+    """A network as a feature extractor. What is left as None comes from the model."""
 
     name: str = "efficientnet_b4.ra2_in1k"
     weights_path: str | Path | None = None
@@ -45,10 +47,26 @@ class Backbone:
     precision: str = "auto"
     weights_digest: str | None = None  # if set, other weights are refused
     crop_mode: str | None = None  # how timm applies `crop`; "auto" fills it in
+    bit_depth: int | None = None  # the bits that 16-bit images use; None asks the images
+    weights_key: str | None = None  # which backbone to take from a checkpoint that has several
+    # The user's own, each as an object or as a config with a `_target_`. A module takes the place
+    # of the timm model, and a transform that of all the preprocessing above.
+    module: Any = None
+    transform: Any = None
+    code_digest: str | None = None  # of `module`, once resolved
 
     def __post_init__(self) -> None:
         whole_number(self.seed, "backbone.seed", minimum=0)
         switch(self.pretrained, "backbone.pretrained")
+        if self.module is not None:
+            own = self.module
+            name = own.get("_target_") if isinstance(own, dict) else type(own).__name__
+            object.__setattr__(self, "name", str(name))
+        if (
+            self.bit_depth is not None
+            and whole_number(self.bit_depth, "backbone.bit_depth", 8) > 16
+        ):
+            raise InputError(f"backbone.bit_depth must be at most 16, not {self.bit_depth}")
         # The cache would not notice a change to weights that timm fetched behind its back.
         if str(self.name).startswith("local-dir:") or any(
             key.startswith(("checkpoint_path", "pretrained")) for key in self.model_kwargs
@@ -76,8 +94,32 @@ class Backbone:
 
     def description(self) -> dict[str, Any]:
         """JSON values, from which `Backbone(**description)` builds this again."""
-        values = json.loads(json.dumps(asdict(self), default=str))
+        plain = json.dumps(vars(self), default=_as_text)
+        values = json.loads(plain)
         return {k: v for k, v in values.items() if v is not None or k not in _OPTIONAL_FIELDS}
+
+    def identity(self) -> dict[str, Any]:
+        """All that the features depend on. Weights count by their digest, wherever they came from,
+        and a transform by its output."""
+        same: dict[str, Any] = {
+            "weights_path": None,
+            "weights_key": None,
+            "pretrained": True,
+            "seed": 0,
+        }
+        identity = replace(self, **same).description()
+        identity.pop("module", None)
+        if self.bit_depth == 16:
+            del identity["bit_depth"]
+        if self.transform is not None:
+            identity["transform"] = PREPARED
+        return identity
+
+    def without_weights(self) -> "Backbone":
+        """For weights that are about to be trained, or are stored beside the description."""
+        return replace(
+            self, weights_path=None, weights_key=None, pretrained=False, weights_digest=None
+        )
 
     def weights_file(self) -> Path | None:
         if self.weights_path is None:
@@ -106,11 +148,33 @@ class Backbone:
             raise InputError(f"Pillow has no interpolation {self.interpolation!r}") from None
 
 
-def saved_backbone(weights_path: str | Path, precision: str = "auto") -> Backbone:
+def _as_text(value: Any) -> str:
+    """A Python object cannot be stored, so its description only names its kind."""
+    return str(value) if isinstance(value, Path | np.generic) else f"<{type(value).__name__}>"
+
+
+def as_backbone(backbone: Any) -> Backbone:
+    """From a `Backbone`, a timm name or a user's own module."""
+    if isinstance(backbone, Backbone):
+        return backbone
+    if isinstance(backbone, str):
+        return Backbone(backbone)
+    if isinstance(backbone, torch.nn.Module):
+        return Backbone(module=backbone)
+    raise InputError(
+        f"a backbone must be a timm name or an nn.Module, not a {type(backbone).__name__}"
+    )
+
+
+def saved_backbone(
+    weights_path: str | Path, precision: str = "auto", bit_depth: int | None = None
+) -> Backbone:
     """The backbone in a file that `ksse pretrain` or `save_backbone` wrote."""
     path = existing_path(weights_path, "backbone.weights_path")
     described = BACKBONE_FILE.load(path)["backbone"]
-    return Backbone(**{**described, "weights_path": str(path), "precision": precision})
+    return Backbone(
+        **{**described, "weights_path": str(path), "precision": precision, "bit_depth": bit_depth}
+    )
 
 
 def with_weights(description: dict[str, Any]) -> dict[str, Any]:
@@ -126,11 +190,18 @@ def carried_backbone(
 ) -> Backbone:
     """The backbone that `with_weights` described, with its weights from `weights_path` if given."""
     description = dict(stored)
+    if any(str(description.get(key)).startswith("<") for key in ("module", "transform")):
+        raise InputError(
+            "the model's backbone or transform was a Python object, which it could not store; "
+            "give it features from ksse.extract_features"
+        )
     carried, recorded = description.pop("weights_file", None), description["weights_path"]
     if weights_path is None and carried is not None:
         weights_path = cache_dir / "backbones" / (fingerprint(carried) + Path(recorded).suffix)
-        if not weights_path.exists():
-            with atomic_path(weights_path) as scratch:
+        if not (
+            weights_path.exists() and np.array_equal(np.fromfile(weights_path, np.uint8), carried)
+        ):
+            with writing_to(cache_dir), atomic_path(weights_path) as scratch:
                 scratch.write_bytes(carried.numpy().data)
     if weights_path is None and recorded is not None and not Path(recorded).exists():
         raise InputError(

@@ -1,5 +1,6 @@
 """Where ksse keeps what it can compute again, and how jobs take turns at it."""
 
+import errno
 import logging
 import os
 from collections.abc import Iterator
@@ -11,13 +12,30 @@ from filelock import FileLock, Timeout
 
 logger = logging.getLogger(__name__)
 
+_VARIABLE = "KSSE_CACHE_DIR"
+
 
 def default_cache_dir() -> Path:
-    return Path(os.environ.get("KSSE_CACHE_DIR") or platformdirs.user_cache_dir("ksse"))
+    return Path(os.environ.get(_VARIABLE) or platformdirs.user_cache_dir("ksse"))
 
 
 def resolve_cache_dir(setting: str | Path | None) -> Path:
     return (default_cache_dir() if setting is None else Path(str(setting))).expanduser().absolute()
+
+
+@contextmanager
+def writing_to(cache_dir: Path) -> Iterator[None]:
+    """Name the cache when its disk is full: it is seldom the disk that the user looks at."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or _VARIABLE in str(error):
+            raise
+        raise OSError(
+            error.errno,
+            f"{error.strerror} for the cache {cache_dir}; `ksse cache` prunes it, "
+            f"and {_VARIABLE} moves it",
+        ) from error
 
 
 @contextmanager

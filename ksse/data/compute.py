@@ -17,7 +17,7 @@ class Compute:
     """What is left as None is fitted to the machine."""
 
     accelerator: str = "auto"  # cpu or cuda; auto follows `device`
-    devices: int = 1  # processes, one a GPU; -1 takes every GPU
+    devices: int = 1  # processes, one per GPU; -1 takes every GPU
     batch_size: int | None = None
     workers: int | None = None  # processes that decode images, for each device
     device: str = "auto"
@@ -57,10 +57,16 @@ class Compute:
         return gpus if self.devices == -1 else self.devices
 
     def fastest_precision(self) -> str:
+        """On a GPU float16 is as fast as bfloat16, and eight times as precise."""
+        return "float16" if self.on_gpu else self.wide_precision()
+
+    def wide_precision(self) -> str:
+        """The fastest that has float32's range, and so cannot overflow."""
         if self.on_gpu:
-            native = torch.cuda.is_bf16_supported(including_emulation=False)
-            return "bfloat16" if native else "float16"
-        return "bfloat16" if has_native_bfloat16() else "float32"
+            native = torch.cuda.get_device_capability(self.target)[0] >= 8
+        else:
+            native = has_native_bfloat16()
+        return "bfloat16" if native else "float32"
 
     def images_per_batch(self, size: int) -> int:
         if self.batch_size is not None:

@@ -16,6 +16,9 @@ TORCH_FILTERS = ("bilinear", "bicubic")
 # Scaling all of an image pays only while it is at most this many times the part that is kept.
 _MAX_WASTE = 4
 
+# An image up to this size crosses to a GPU as it is, which spares the host most of its work.
+_DEVICE_SIDE = 128
+
 
 class Span(NamedTuple):
     """What happens along one axis: the image is scaled, and then cropped or padded."""
@@ -52,6 +55,49 @@ def resize(backbone: Backbone, image: Image.Image) -> np.ndarray:
         padded[:] = [round(255 * value) for value in backbone.mean or ()]
     padded[rows.placed, columns.placed] = kept
     return padded
+
+
+def suits_device(backbone: Backbone, height: int, width: int) -> bool:
+    small = max(height, width) <= min(_DEVICE_SIDE, backbone.side // 2)
+    linear = backbone.crop_mode in ("center", "squash") and backbone.interpolation in TORCH_FILTERS
+    return small and linear and max(height, width) <= _MAX_WASTE * min(height, width)
+
+
+class DeviceResizer:
+    """`resize` for a stack of small images on any device, as two matrix products."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        self.backbone = backbone
+        self._filters: dict[tuple[int, int], torch.Tensor] = {}
+
+    def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
+        """(n, H, W, 3) uint8 in, and (n, side, side, 3) uint8 out."""
+        count, height, width, _ = pixels.shape
+        side = self.backbone.side
+        if (height, width) == (side, side):
+            return pixels
+        rows, columns = spans(self.backbone, height, width)
+        # As in Pillow, the rows are scaled first, and each pass is rounded.
+        wide = pixels.transpose(2, 3).float() @ self._filter(width, columns, pixels.device).T
+        wide = _levels(wide).transpose(2, 3).reshape(count, height, 3 * side)
+        square = self._filter(height, rows, pixels.device) @ wide
+        return _levels(square).to(torch.uint8).view(count, side, side, 3)
+
+    def _filter(self, length: int, span: Span, device: torch.device) -> torch.Tensor:
+        """(side, length): the weight of each source pixel in each output pixel."""
+        if (key := (length, span.scaled)) not in self._filters:
+            mode, shape = str(self.backbone.interpolation), (span.scaled, length)
+            scaled = functional.interpolate(
+                torch.eye(length)[None, None], shape, mode=mode, antialias=True
+            )
+            weights = torch.zeros(self.backbone.side, length)
+            weights[span.placed] = scaled[0, 0, span.kept]
+            self._filters[key] = weights.to(device)
+        return self._filters[key]
+
+
+def _levels(values: torch.Tensor) -> torch.Tensor:
+    return values.round_().clamp_(0, 255)
 
 
 def _centred(scaled: int, side: int) -> Span:

@@ -6,8 +6,6 @@ import xxhash
 from ksse.arrays import positive_number, ranks_in_class, whole_number
 from ksse.errors import InputError
 
-_TEST_FRACTION = 0.2
-
 Rows = dict[str, np.ndarray]  # by split
 
 
@@ -15,12 +13,6 @@ def check_validation(fraction: float, limit: int) -> None:
     whole_number(limit, "validation.limit")
     if positive_number(fraction, "validation.fraction") >= 1:
         raise InputError(f"validation.fraction must be below 1, not {fraction}")
-
-
-def with_test(rows: Rows, contents: np.ndarray, labels: np.ndarray) -> Rows:
-    """One test split for all seeds and commands, or one would learn from another's test rows."""
-    train = rows["train"]
-    return cut(rows, "test", hold_out(contents[train], labels[train], _TEST_FRACTION, 0, "test"))
 
 
 def with_validation(

@@ -1,6 +1,5 @@
-"""A source's samples in one numbering, with one class map, whether images or ready features."""
+"""A source's samples with their features, whether those are extracted or given."""
 
-import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,33 +10,39 @@ import numpy as np
 import torch
 
 from ksse import digests
-from ksse.data.backbone import Backbone
+from ksse.data.backbone import Backbone, as_backbone
 from ksse.data.compute import Compute
 from ksse.data.images import ImageChain
+from ksse.data.pool import Pool
 from ksse.data.sources.base import SourceData, printable
-from ksse.data.splits import with_test
+from ksse.data.splits import Rows
 from ksse.digests import row_hashes
-from ksse.errors import InputError
 from ksse.features.extract import extract
 from ksse.memory import in_chunks, require_memory
 from ksse.storage import atomic_path
 
-logger = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
 class LabelledData:
-    """Rows count through train, val, test and unlabelled, as far as the source has them."""
-
-    rows: dict[str, np.ndarray]  # by part, without skipped images
-    labels: np.ndarray  # positions in `class_names`; -1 where there is none
+    pool: Pool
     contents: np.ndarray  # digests of pixels, or of features where those were given
     split_keys: np.ndarray  # what splits are drawn by: equal for copies, and otherwise distinct
-    class_names: list[str]
     features: Callable[[np.ndarray], torch.Tensor]
     name: Callable[[int], str]
     backbone: Backbone | None
     notes: list[str]
+
+    @property
+    def rows(self) -> Rows:
+        return self.pool.rows
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.pool.labels
+
+    @property
+    def class_names(self) -> list[str]:
+        return self.pool.class_names
 
     def fingerprint(self) -> str:
         sizes = {part: len(rows) for part, rows in self.rows.items()}
@@ -47,12 +52,12 @@ class LabelledData:
     def with_test_split(self) -> "LabelledData":
         if "test" in self.rows:
             return self
-        rows = with_test(self.rows, self.split_keys, self.labels)
+        pool = self.pool.with_test(self.split_keys)
         note = (
-            f"The data has no test split, so {len(rows['test'])} samples were held out as one, "
-            "the same for every seed."
+            f"The data has no test split, so {len(pool.rows['test'])} samples were held out "
+            "as one, the same for every seed."
         )
-        return replace(self, rows=rows, notes=[*self.notes, note])
+        return replace(self, pool=pool, notes=[*self.notes, note])
 
     def overlaps(self, rows: dict[str, np.ndarray]) -> list[str]:
         notes = []
@@ -83,61 +88,30 @@ class LabelledData:
 def read_dataset(
     data: SourceData, backbone: Backbone, cache_dir: Path, compute: Compute
 ) -> LabelledData:
-    splits = {"train": data.train, "val": data.val, "test": data.test}
-    names = {part: samples.labels for part, samples in splits.items() if samples is not None}
-    items: dict[str, Any] = {part: s.items for part, s in splits.items() if s is not None}
-    if data.unlabelled is not None:
-        items["unlabelled"] = data.unlabelled
-    starts = np.cumsum([0, *map(len, items.values())])
-    rows = {part: np.arange(starts[i], starts[i + 1]) for i, part in enumerate(items)}
-    _check_classes(names)
-    notes = [printable(note) for note in data.notes]
+    pool = Pool.of(data)
+    pool.check_classes()
+    notes, parts = [printable(note) for note in data.notes], list(pool.items.values())
 
     if isinstance(data.train.items, torch.Tensor):
-        given = _GivenFeatures(items, starts)
-        contents = np.concatenate([row_hashes(part, 0) for part in items.values()])
-        split_keys = _ranks(data.train.items, contents[rows["train"]])
+        pool.log_summary("rows of features")
+        given = _GivenFeatures(pool.items)
+        contents = np.concatenate([row_hashes(part, 0) for part in parts])
+        split_keys = _ranks(data.train.items, contents[pool.rows["train"]])
         features, name, resolved = given.features, given.name, None
     else:
-        extracted = extract(list(items.values()), backbone, cache_dir, compute, data.skip_corrupt)
-        readable = extracted.positions >= 0
-        if extracted.skipped:
-            notes.append(report_skipped(list(extracted.skipped.values())))
-            names = {part: labels[readable[rows[part]]] for part, labels in names.items()}
-            rows = {part: chosen[readable[chosen]] for part, chosen in rows.items()}
-            if emptied := [part for part, chosen in rows.items() if len(chosen) == 0]:
-                raise InputError(f"no {emptied[0]} image can be read")
-            _check_classes(names)
+        pool.log_summary("images")
+        extracted = extract(
+            parts, as_backbone(backbone), cache_dir, compute, data.skip_corrupt, notes
+        )
+        notes += extracted.notes
+        if not (readable := extracted.positions >= 0).all():
+            pool = pool.keeping(readable)
+            pool.check_classes()
         contents = np.zeros(len(readable), digests.DIGEST)
         contents[readable] = extracted.contents(np.flatnonzero(readable))
-        features, name = extracted.features, ImageChain(list(items.values())).name
+        features, name = extracted.features, ImageChain(parts).name
         split_keys, resolved = contents, extracted.backbone
-
-    classes, numbers = np.unique(np.concatenate(list(names.values())), return_inverse=True)
-    labels = np.full(starts[-1], -1, np.int64)
-    labels[np.concatenate([rows[part] for part in names])] = numbers
-    class_names = [str(label) for label in classes.tolist()]
-    return LabelledData(
-        rows, labels, contents, split_keys, class_names, features, name, resolved, notes
-    )
-
-
-def report_skipped(skipped: list[str]) -> str:
-    for image in skipped:
-        logger.warning("Skipped %s", image)
-    return f"Skipped {len(skipped)} unreadable image(s), such as {printable(skipped[0])}."
-
-
-def _check_classes(names: dict[str, np.ndarray]) -> None:
-    known = np.unique(names["train"]).astype(str)
-    if len(known) < 2:
-        raise InputError(f"training needs at least two classes, but there is only {known.tolist()}")
-    for split in names.keys() - {"train"}:
-        if not np.isin(np.unique(names[split]).astype(str), known).any():
-            raise InputError(
-                f"{split} shares no class with train: they have labels such as "
-                f"'{names[split][0]}' and '{known[0]}'"
-            )
+    return LabelledData(pool, contents, split_keys, features, name, resolved, notes)
 
 
 def _ranks(features: torch.Tensor, contents: np.ndarray) -> np.ndarray:
@@ -151,10 +125,10 @@ def _ranks(features: torch.Tensor, contents: np.ndarray) -> np.ndarray:
 
 
 class _GivenFeatures:
-    def __init__(self, parts: dict[str, torch.Tensor], starts: np.ndarray) -> None:
+    def __init__(self, parts: dict[str, torch.Tensor]) -> None:
         double = any(part.dtype == torch.float64 for part in parts.values())
         self.dtype = np.float64 if double else np.float32
-        self.parts, self.starts = parts, starts
+        self.parts, self.starts = parts, np.cumsum([0, *map(len, parts.values())])
 
     def features(self, rows: np.ndarray) -> torch.Tensor:
         shape = len(rows), self.parts["train"].shape[1]

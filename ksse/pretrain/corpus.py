@@ -12,10 +12,11 @@ from ksse import digests
 from ksse.data.cache import resolve_cache_dir
 from ksse.data.decoding import UnreadableImageError
 from ksse.data.images import ImageArray, ImageChain, Images, unreadable
+from ksse.data.pool import Pool, report_skipped
 from ksse.data.sources.base import Source
-from ksse.data.splits import check_validation, keep_labels, with_test, with_validation
+from ksse.data.splits import check_validation, keep_labels, with_validation
+from ksse.data.survey import Survey
 from ksse.errors import InputError
-from ksse.features.dataset import report_skipped
 from ksse.memory import in_chunks
 from ksse.runs.run import Run
 
@@ -48,42 +49,44 @@ class Corpus:
 
 
 def read_corpus(
-    source: Source, run: Run, cache_dir: str | None, seed: int, fraction: float, limit: int
+    source: Source,
+    run: Run,
+    cache_dir: str | None,
+    seed: int,
+    fraction: float,
+    limit: int,
+    bit_depth: int | None = None,
 ) -> Corpus:
     """Validation takes `fraction` of train, up to `limit` images, unless the source has its own."""
     check_validation(fraction, limit)
     cache = resolve_cache_dir(cache_dir)
     data = source.read(cache)
-    splits = {"train": data.train, "val": data.val, "test": data.test}
-    names = np.concatenate([samples.labels for samples in splits.values() if samples])
-    parts: dict[str, Any] = {split: samples.items for split, samples in splits.items() if samples}
-    if data.unlabelled is not None:
-        parts["unlabelled"] = data.unlabelled
-    if not all(isinstance(part, Images) for part in parts.values()):
+    pool = Pool.of(data)
+    if not all(isinstance(part, Images) for part in pool.items.values()):
         raise InputError("pretraining needs images, but this data set holds ready features")
-    images = ImageChain(list(parts.values()))
-    classes, numbers = np.unique(names, return_inverse=True)
-    labels = np.concatenate([numbers, np.full(len(images) - len(numbers), -1)])
-
-    keys, problems = images.keys(cache)
-    if problems and not data.skip_corrupt:
-        raise unreadable(images, problems)
-    identity = digests.fingerprint(digests.to_tensor(keys), torch.from_numpy(labels), images.starts)
-    run.check_data(identity)
-    survey = run.stage("images", lambda: _survey(images, data.skip_corrupt), shared_by=identity)
-    contents = digests.from_tensor(survey["contents"])
+    pool.log_summary("images")
+    images = ImageChain(list(pool.items.values()))
+    survey = Survey(images, cache, data.skip_corrupt)
+    survey.read_all()
+    survey.held.clear()
+    survey.use_bit_depth(bit_depth)
+    keys, labels = digests.to_tensor(survey.keys), torch.from_numpy(pool.labels)
+    run.check_data(identity := digests.fingerprint(keys, labels, images.starts))
+    decoded = run.stage(
+        "images", lambda: _decode_all(images, data.skip_corrupt), shared_by=identity
+    )
+    contents = digests.from_tensor(decoded["contents"])
     readable = contents != b""
-    notes = [*data.notes, *([report_skipped(survey["skipped"])] if survey["skipped"] else [])]
+    notes = [*data.notes, *survey.notes()]
+    if decoded["skipped"]:
+        notes.append(report_skipped(decoded["skipped"]))
+        pool = pool.keeping(readable)
 
-    rows = {
-        split: start + np.flatnonzero(readable[start:stop])
-        for split, start, stop in zip(parts, images.starts, images.starts[1:], strict=False)
-    }
-
-    if len(rows["train"]) and "test" not in rows and len(classes) > 1:
-        rows = with_test(rows, contents, labels)  # the images that a later run is tested on
-    if len(rows["train"]) and "val" not in rows:
-        rows = with_validation(rows, contents, labels, fraction, limit, seed)
+    if "test" not in pool.rows and len(pool.class_names) > 1:
+        pool = pool.with_test(contents)  # the images that a later run is tested on
+    rows = dict(pool.rows)
+    if "val" not in rows:
+        rows = with_validation(rows, contents, pool.labels, fraction, limit, seed)
     if len(rows["train"]) < 2 or not len(rows["val"]):
         raise InputError("too few images: pretraining needs two to learn from and one to hold out")
 
@@ -94,12 +97,11 @@ def read_corpus(
         notes.append(f"{copies} image(s) also appear in val or test, and were not pretrained on.")
     if len(rows["pretrain"]) < 2:
         raise InputError("too few images to pretrain on: the training images are in val or test")
-    class_names = [str(name) for name in classes.tolist()]
-    held = _in_memory(images, readable, survey["shapes"])
-    return Corpus(held, rows, labels, class_names, contents, notes)
+    held = _in_memory(images, readable, decoded["shapes"])
+    return Corpus(held, rows, pool.labels, pool.class_names, contents, notes)
 
 
-def _survey(images: Images, skip_corrupt: bool) -> dict[str, Any]:
+def _decode_all(images: Images, skip_corrupt: bool) -> dict[str, Any]:
     """Decode everything once, so that a damaged file cannot stop the training later."""
     contents = np.zeros(len(images), digests.DIGEST)
     problems: dict[int, str] = {}

@@ -12,6 +12,11 @@ _PUBLIC_TARGETS = {
     "ksse.runs.loggers.Logger": "ksse.Logger",
     "ksse.runs.wandb_logger.WandbLogger": "ksse.WandbLogger",
 }
+# What version 1 did where its config does not say.
+_FIRST_PREPROCESSING: dict[Any, dict[str, Any]] = {
+    "ksse.data.Backbone": {"crop": None, "bit_depth": 16},
+    "ksse.data.saved_backbone": {"bit_depth": 16},
+}
 
 
 def upgrade_config(config: dict[str, Any]) -> dict[str, Any]:
@@ -20,6 +25,9 @@ def upgrade_config(config: dict[str, Any]) -> dict[str, Any]:
         key: value if key == "notes" else _with_public_targets(value)
         for key, value in config.items()
     }
+    target = (renamed.get("backbone") or {}).get("_target_")
+    if "device" not in config and target in _FIRST_PREPROCESSING:
+        renamed["backbone"] = _FIRST_PREPROCESSING[target] | renamed["backbone"]
     return {"device": "auto", "trainer": {}} | renamed
 
 

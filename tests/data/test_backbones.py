@@ -136,7 +136,7 @@ def test_without_a_network_the_message_says_how_to_supply_weights(tmp_path, feat
         ({"name": "efficientnet_b44"}, "timm cannot build"),
         ({"name": "local-dir:weights"}, "weights_path"),
         ({"model_kwargs": {"checkpoint_path": "weights.pt"}}, "weights_path"),
-        ({"model_kwargs": {"global_pool": ""}}, "one pooled vector"),
+        ({"model_kwargs": {"global_pool": ""}, "size": 64}, "one pooled vector"),
         ({"size": 100_000}, "at most 4096"),
         ({"crop": 1.5}, "at most 1"),
         ({"crop": "centre"}, "auto, null or a number"),
@@ -153,10 +153,10 @@ def test_a_gpu_gets_reduced_precision_large_batches_and_decoders(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(48), raising=False)
     compute = Compute(devices=-1)
     assert (compute.processes(), compute.decoders(batches=1000)) == (4, 11)
-    assert (compute.fastest_precision(), compute.images_per_batch(320)) == ("bfloat16", 128)
+    assert (compute.fastest_precision(), compute.images_per_batch(320)) == ("float16", 128)
     with pytest.raises(InputError, match="8 GPU"):
         Compute(devices=8).processes()

@@ -1,14 +1,19 @@
-"""`ksse extract` and `ksse predict`."""
+"""`ksse extract`, `predict`, `embed` and `cache`, and a saved model in Python."""
 
 import csv
 import io
+import os
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
-from ksse.data import FeatureFile
+from ksse import load_model
+from ksse.data import FeatureFile, list_images
+from ksse.data.cache import exclusively
 from ksse.data.network import create_network
 from tests.data.pictures import (
     TINY,
@@ -142,3 +147,72 @@ def test_predict_refuses_bad_input_in_one_line(ksse, trained, tmp_path):
     ksse("predict", trained, "new", "--method", "kse").refused("ksse_inductive")
     ksse("predict", trained, "new", "--top", 0).refused("--top")
     ksse("predict", trained, "new", "--weights", "other.pt").refused("original weights")
+    ksse("predict", trained, "new", "--device", "cuda:99").refused("cuda:99")
+
+
+def test_a_model_names_the_classes_of_images_in_any_form(trained, shelf, cache):
+    model, folder = load_model(trained, cache_dir=cache), shelf / "images/test"
+    truth = [name for name in CLASSES for _ in range(3)]
+    opened = [Image.open(path) for path in list_images(folder)]
+    features = np.load(shelf / "features.npz")["test_features"]
+    for images in (folder, list_images(folder), opened, np.stack(opened), features):
+        assert model.predict(images).tolist() == truth
+    assert model.predict(opened[::-1], "linear_probe").tolist() == truth[::-1]
+    assert model.predict(opened[-1]).tolist() == truth[-1:]
+
+
+def test_embed_writes_the_fitted_embedding_in_input_order(ksse, trained, shelf, tmp_path):
+    folder = shelf / "images/test"
+    ksse("embed", trained, folder, "-o", "out.npz", "--method", "ksse_inductive").succeeded()
+    written = np.load(tmp_path / "out.npz")
+    assert written["paths"].tolist() == list_images(folder)
+    features = np.load(shelf / "features.npz")["test_features"]
+    transformer = load_model(trained).estimator("ksse_inductive").embedding_
+    one_by_one = np.concatenate([transformer.transform(row[None]) for row in features])
+    np.testing.assert_allclose(written["embedding"], one_by_one, rtol=1e-3, atol=1e-5)
+    ksse("embed", trained, folder, "-o", "out.npz", "--method", "knn").refused("ksse_inductive")
+    ksse("embed", trained, "out.npz", "-o", "out.npz").refused("overwrite")
+
+
+@pytest.mark.parametrize("place", [0, 0.01, 0.5, 0.9999])
+@pytest.mark.parametrize("checksum", [True, False])
+def test_a_model_with_a_changed_byte_is_refused(ksse, trained, shelf, tmp_path, place, checksum):
+    content = bytearray((trained / "model.pt").read_bytes())
+    position = int(place * len(content))
+    if not checksum:  # as version 1 wrote it
+        stored = torch.load(trained / "model.pt")
+        torch.save(stored, file := io.BytesIO())
+        content, weights = bytearray(file.getvalue()), stored["backbone"]["weights_file"].numpy()
+        position = content.index(weights.tobytes()) + int(place * len(weights))
+    content[position] ^= 1
+    (tmp_path / "model.pt").write_bytes(content)
+    ksse("predict", "model.pt", shelf / "features.npz").refused("model.pt", "damaged")
+
+
+def test_a_run_says_what_it_understood_before_extracting(ksse, root):
+    (root / "train/cat/more.zip").write_text("")
+    (root / "README.txt").write_text("")
+    said = ksse("extract", "data=folder", f"data.path={root}", *TINY_OVERRIDES).succeeded().err
+    for phrase in ("18 train, 6 test", "3 classes (cat, dog, owl)", "more.zip", "README.txt"):
+        assert phrase in said.partition("Extracting")[0]
+
+
+def test_cache_lists_and_prunes_only_what_was_asked(ksse, root, load, cache):
+    load(root)
+    [old] = (cache / "features").iterdir()
+    load(root, replace(TINY, seed=1))
+    (mine := cache / "features/mine").mkdir()
+    (partial := old / ".partial-1-2.npy").touch()
+    assert ksse("cache").succeeded().out.count(" 24  ") == 2
+    ksse("cache", "prune").succeeded()
+    assert not partial.exists() and len(stored_keys(cache)) == 48
+    os.utime(old, (0, 0))
+    assert old.name[-32:-24] in ksse("cache", "prune", "--older-than", 9, "--dry-run").out
+    with exclusively(cache, "job", "working"):
+        ksse("cache", "prune", "--all").refused("a job is writing")
+    ksse("cache", "prune", "resnet").refused("nothing called 'resnet'")
+    ksse("cache", "prune", "--older-than", 9).succeeded()
+    assert not old.exists() and len(stored_keys(cache)) == 24
+    ksse("cache", "prune", "--all").succeeded()
+    assert list((cache / "features").iterdir()) == [mine]
+    assert "holds nothing" in ksse("cache").out

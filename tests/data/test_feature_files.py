@@ -234,3 +234,35 @@ def test_a_jobs_memory_limit_counts_before_unpacking(
     read(arrays)
     with pytest.raises(InputError, match=r"the arrays in .* has room for"):
         read(arrays | {"unlabelled_features": np.zeros((100_000, 5))})
+
+
+@pytest.mark.parametrize("mark", [-1, np.nan, -100])
+def test_a_test_split_without_labels_is_not_scored(arrays, read, mark):
+    arrays["train_labels"] = np.where(np.arange(30) % 10 < 2, mark, arrays["train_labels"])
+    sets = read(arrays | {"test_labels": np.full(6, mark)})
+    assert (sets.class_names, len(sets.unlabelled)) == (["0", "1", "2"], 6)
+    assert len(rows_of(sets, "train", "val", "test")) == 24
+    assert noted(sets, "All 6 test", "left out")
+
+
+def test_two_classes_of_one_name_stay_two(arrays, read):
+    arrays["train_labels"][0] = -1
+    sets = read(arrays | {"class_names": np.array(["crane", "crane", "NA"])})
+    assert sets.class_names == ["NA", "crane (0)", "crane (1)"]
+    assert sets.test.labels.tolist() == [1, 1, 2, 2, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("has_test", "train", "test", "sizes"),
+    [
+        (True, 5, 1, (15, 3)),
+        (False, 5, 3, (15, 9)),
+        (False, 8, None, (24, 6)),
+        (False, None, 1, (24, 3)),
+    ],
+)
+def test_slices_take_so_many_of_each_class(arrays, tmp_path, load, has_test, train, test, sizes):
+    np.savez(tmp_path / "f.npz", **{k: v for k, v in arrays.items() if has_test or "train" in k})
+    sets = load(FeatureFile(tmp_path / "f.npz", train_per_class=train, test_per_class=test))
+    assert (len(rows_of(sets, "train", "val")), len(sets.test)) == sizes
+    assert len(set(sets.test.labels.bincount().tolist())) == 1

@@ -10,6 +10,8 @@ import pytest
 import torch
 
 from ksse.data import Compute
+from ksse.data.batches import Batch
+from ksse.features import writing
 from ksse.modules import extraction
 from tests.data.pictures import TINY_OVERRIDES, assert_same_sets, stored_keys
 from tests.runs.harness import ROOT
@@ -21,7 +23,7 @@ STALLING = """
 import sys
 from ksse.cli.main import main
 from ksse.features import store
-from ksse.modules import extraction
+from ksse.features import writing
 
 def stall(self, path, content, save=store.Format.save):
     if len(list(path.parent.glob("[0-9]*.npy"))) == 3:
@@ -29,7 +31,7 @@ def stall(self, path, content, save=store.Format.save):
         sys.stdin.read()
     save(self, path, content)
 
-extraction.SHARD_ROWS, store.Format.save = 5, stall
+writing.SHARD_ROWS, store.Format.save = 5, stall
 main(sys.argv[1:])
 """
 
@@ -53,8 +55,21 @@ def test_two_gloo_processes_match_one_with_every_image_once(ksse, root, load, ca
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
-def test_decoding_workers_change_nothing(root, load, alone):
+@pytest.mark.parametrize("room", [0, 10**12])
+def test_decoding_workers_change_nothing_whatever_shared_memory_there_is(
+    root, load, alone, monkeypatch, room
+):
+    shared, to = set(), Batch.to
+
+    def arrive(batch, device):
+        shared.update(torch.as_tensor(stack).is_shared() for stack in batch.stacks)
+        return to(batch, device)
+
+    monkeypatch.setattr(writing, "shared_memory_room", lambda: room)
+    monkeypatch.setattr(Batch, "to", arrive)
+    monkeypatch.setattr("ksse.data.survey.READ_AHEAD_BYTES", 1)
     assert_same_sets(load(root, compute=Compute("cpu", batch_size=5, workers=2)), alone)
+    assert shared == {room > 0}
 
 
 def test_a_killed_job_frees_its_lock_and_keeps_its_whole_shards(
@@ -75,13 +90,13 @@ def test_a_killed_job_frees_its_lock_and_keeps_its_whole_shards(
 
 
 def test_concurrent_jobs_extract_once_between_them(root, load, cache, alone, monkeypatch):
-    fill, other_waits = extraction.fill_store, threading.Event()
+    fill, other_waits = writing.fill_store, threading.Event()
 
     def fill_once_the_other_waits(*arguments):
         assert other_waits.wait(60)
         fill(*arguments)
 
-    monkeypatch.setattr(extraction, "fill_store", fill_once_the_other_waits)
+    monkeypatch.setattr(writing, "fill_store", fill_once_the_other_waits)
     monkeypatch.setattr("ksse.data.cache.logger.info", lambda *_: other_waits.set())
     with ThreadPoolExecutor(2) as pool:
         for sets in pool.map(lambda _: load(root, compute=FIVES), range(2)):
@@ -114,12 +129,15 @@ def test_a_signal_stops_extraction_at_once_and_loses_no_batch(
 
 
 def test_a_full_disk_leaves_no_shard_that_counts(root, load, cache, alone, monkeypatch):
-    def half_written(path, _):
-        path.write_bytes(b"\x93NUMPY")
+    def half_written(file, _):
+        file.write(b"\x93NUMPY")
         raise OSError(28, "No space left on device")
 
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr("numpy.save", half_written)
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(OSError, match=f"No space.*{cache}.*KSSE_CACHE_DIR"),
+    ):
+        patch.setattr("numpy.lib.format.write_array_header_1_0", half_written)
         load(root, compute=FIVES)
     assert not list(cache.glob("features/*/*"))
     assert_same_sets(load(root, compute=FIVES), alone)

@@ -14,7 +14,10 @@ def test_digits_are_real_images_with_distinct_splits(cache):
     for samples, count in ((data.train, 40), (data.test, 20)):
         assert np.unique(samples.labels, return_counts=True)[1].tolist() == [count] * 10
     assert data.train.items.pixels.max() == 255
-    assert not set(data.train.items.keys(cache)[0]) & set(data.test.items.keys(cache)[0])
+    train, test = (
+        {s.items.read(row).key for row in range(len(s.items))} for s in (data.train, data.test)
+    )
+    assert not train & test
 
 
 @pytest.mark.parametrize("source", [CIFAR10, CIFAR100])

@@ -3,12 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import timm
+import torch
 from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from ksse.data import Backbone
 from ksse.data.network import create_network, resolve
-from ksse.data.resizing import resize
+from ksse.data.resizing import DeviceResizer, resize, suits_device
 from ksse.features.store import FeatureStore
 
 PHOTO = Image.fromarray(load_sample_image("china.jpg"))
@@ -49,3 +50,17 @@ def test_the_whole_image_keeps_its_pixels_and_its_cache(tmp_path):
     folder = FeatureStore(tmp_path, whole).folder
     assert folder.name.endswith("4a2614ff8fa77592a4c46862fe8a5732")  # as release 0.1.0 named it
     assert FeatureStore(tmp_path, replace(whole, crop=1.0, crop_mode="center")).folder != folder
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (64, 41), (17, 60), (8, 8)])
+@pytest.mark.parametrize(("mode", "share"), [("center", 0.875), ("center", 1.15), ("squash", 0.95)])
+def test_a_device_resizes_small_images_as_timm_does(shape, mode, share):
+    backbone = Backbone(size=160, crop=share, crop_mode=mode, interpolation="bicubic")
+    transform = timm.data.create_transform(
+        160, interpolation="bicubic", crop_pct=share, crop_mode=mode, normalize=False
+    )
+    images = [PHOTO.resize(shape), PHOTO.rotate(90).resize(shape)]
+    assert suits_device(backbone, *shape)
+    resized = DeviceResizer(backbone)(torch.from_numpy(np.stack(images)))
+    for found, image in zip(resized.numpy(), images, strict=True):
+        assert_same_pixels(found, transform(image))

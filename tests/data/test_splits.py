@@ -83,7 +83,7 @@ def test_a_saved_split_is_taken_again(source, load):
 
 def test_labels_per_class_leaves_the_other_training_rows_unlabelled(source, load):
     full, few = load(source), load(source, labels_per_class=9)
-    assert torch.bincount(few.train.labels).tolist() == [9, 9, 8]
+    assert torch.bincount(few.train.labels).tolist() == [9, 9, 9]
     assert rows_of(few, "val", "test") == rows_of(full, "val", "test")
     both = torch.cat([few.train.features, few.unlabelled])
     assert sorted(both.tolist()) == sorted(full.train.features.tolist())

@@ -1,11 +1,12 @@
 import os
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 
-from ksse.data import Compute, images
+from ksse.data import Compute, images, survey
 from ksse.data.network import create_network
 from ksse.errors import InputError
 from tests.data.pictures import TINY, assert_same_sets, picture, rows_of, save, stored_keys
@@ -17,7 +18,7 @@ IMAGES = 24
 def age(request, monkeypatch):
     """Old files are known by their time stamps, and files just written are read again."""
     if request.param == "settled":
-        monkeypatch.setattr(images, "SETTLING_NANOSECONDS", 0)
+        monkeypatch.setattr(survey, "SETTLING_NANOSECONDS", 0)
 
 
 def forbid(monkeypatch, *targets):
@@ -26,7 +27,7 @@ def forbid(monkeypatch, *targets):
 
 
 def test_a_second_job_reads_no_image_and_builds_no_network(root, load, monkeypatch):
-    monkeypatch.setattr(images, "SETTLING_NANOSECONDS", 0)
+    monkeypatch.setattr(survey, "SETTLING_NANOSECONDS", 0)
     first = load(root)
     forbid(monkeypatch, "ksse.data.network.create_network", "PIL.Image.open")
     assert load(root).fingerprint == first.fingerprint
@@ -53,16 +54,34 @@ def test_a_replacement_of_equal_size_and_date_is_noticed(root, tmp_path, load, a
     assert rows_of(load(root), "test") != rows_of(before, "test")
 
 
+@pytest.mark.parametrize("read_ahead", [1, 10**9])
 def test_an_image_that_changes_during_extraction_is_not_stored_as_the_old_one(
-    root, load, monkeypatch
+    root, tmp_path, load, clean, monkeypatch, read_ahead
 ):
     def create_and_change(backbone):
         save(picture("late"), root / "test/cat/00.png")
         return create_network(backbone)
 
-    monkeypatch.setattr("ksse.data.network.create_network", create_and_change)
-    with pytest.raises(InputError, match=r"00\.png changed while"):
+    original = shutil.copytree(root, tmp_path / "original")
+    with monkeypatch.context() as patch:
+        patch.setattr(survey, "READ_AHEAD_BYTES", read_ahead)
+        patch.setattr("ksse.data.network.create_network", create_and_change)
         load(root)
+    assert_same_sets(load(original), clean)
+    assert_same_sets(load(root), load(root, cache_dir=tmp_path / "empty"))
+
+
+@pytest.mark.parametrize("read_ahead", [1, 10**9])
+def test_each_file_is_read_once(root, tmp_path, load, cache, clean, monkeypatch, read_ahead):
+    monkeypatch.setattr(survey, "SETTLING_NANOSECONDS", 0)
+    monkeypatch.setattr(survey, "READ_AHEAD_BYTES", read_ahead)
+    reads, read = [], images.read_image_file
+    monkeypatch.setattr(images, "read_image_file", lambda path: reads.append(path) or read(path))
+    assert_same_sets(load(root), clean)
+    assert_same_sets(load(root), clean)
+    assert len(reads) == len(set(reads)) == IMAGES
+    load(root.rename(tmp_path / "moved"))
+    assert len(stored_keys(cache)) == IMAGES
 
 
 def test_a_moved_folder_and_copies_are_not_extracted_again(root, tmp_path, load, cache):
@@ -111,6 +130,51 @@ def test_a_damaged_cache_mends_itself(root, load, cache, clean, victim):
     path = next(cache.glob(victim))
     path.write_bytes(path.read_bytes()[:200])
     assert_same_sets(load(root), clean)
+
+
+@pytest.mark.parametrize("suffix", ["npy", "pt"])
+@pytest.mark.parametrize("place", [0.001, 0.3, 0.999])
+def test_a_shard_with_one_changed_bit_is_computed_again(root, load, cache, clean, suffix, place):
+    load(root)
+    path = next(cache.glob(f"features/*/*.{suffix}"))
+    content = bytearray(path.read_bytes())
+    content[int(place * len(content))] ^= 1
+    path.write_bytes(content)
+    assert_same_sets(load(root), clean)
+    assert len(list(cache.glob("features/*/*.npy"))) == (1 if suffix == "npy" else 2)
+    assert suffix == "pt" or not path.exists()
+
+
+@pytest.mark.parametrize("precision", ["auto", "float16"])
+def test_an_overflow_in_float16_is_never_stored(
+    root, tmp_path, load, cache, monkeypatch, precision
+):
+    monkeypatch.setattr(Compute, "fastest_precision", lambda _: "float16")
+    weights = create_network(TINY).state_dict()
+    weights["conv_stem.weight"] *= 1e6
+    torch.save(weights, tmp_path / "large.pt")
+    backbone = replace(TINY, weights_path=tmp_path / "large.pt", precision=precision)
+    if precision == "auto":
+        assert load(root, backbone).train.features.isfinite().all()
+    else:
+        with pytest.raises(InputError, match="infinite features in float16"):
+            load(root, backbone)
+    assert not list(cache.glob("features/*-float16-*/*"))
+
+
+def test_float32_features_ignore_the_callers_reduced_precision(
+    root, load, clean, monkeypatch, request
+):
+    seen, flags = set(), (torch.backends.cudnn.conv, torch.backends.cuda.matmul)
+    for flag in flags:
+        request.addfinalizer(partial(setattr, flag, "fp32_precision", flag.fp32_precision))
+        flag.fp32_precision = "tf32"
+    monkeypatch.setattr(
+        "ksse.modules.extraction.pooled",
+        lambda x, _: seen.update(f.fp32_precision for f in flags) or x,
+    )
+    assert_same_sets(load(root), clean)
+    assert seen == {"ieee"} and {flag.fp32_precision for flag in flags} == {"tf32"}
 
 
 def test_features_that_cannot_fit_are_refused_and_stay_cached(root, load, cache, monkeypatch):

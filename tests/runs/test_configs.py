@@ -36,6 +36,10 @@ def required(option, folder):
         backbone = Backbone("test_resnet", pretrained=False, size=32)
         save_backbone(folder / "backbone.pt", create_network(backbone), backbone)
         return [f"backbone.weights_path={folder}/backbone.pt"]
+    if option == "backbone=module":
+        return ["backbone.module._target_=torch.nn.Flatten"]
+    if option == "data=dataset":
+        return ["data.train._target_=torchvision.datasets.FakeData"]
     if option == "affinity=formula":
         return ["affinity.formula=exp(-d) - 1"]
     return [f"++data.path={folder}"] if group == "data" and option != "data=digits" else []

@@ -11,7 +11,7 @@ import xxhash
 from ksse import load_model
 from ksse.cli.compose import build
 from ksse.data import CIFAR10, Digits, saved_backbone
-from ksse.data.images import FILE_DIGESTS
+from ksse.data.survey import FILE_DIGESTS
 from ksse.diagnose.diagnosis import DIAGNOSIS
 from ksse.features.load import load_features
 from ksse.modules.pretraining.encoder import Encoder

@@ -56,9 +56,12 @@ def execute(config: dict[str, Any], run: Run) -> None:
 
 def _parameters(backbone: dict[str, Any], channels: int) -> int | None:
     """A feature file names no backbone, so the configured one counts if its width is the data's."""
+    from ksse.cli.inputs import build_backbone
     from ksse.data.network import create_network
 
-    network: Any = create_network(replace(build(backbone), pretrained=False, weights_path=None))
-    if getattr(network, "head_hidden_size", network.num_features) != channels:
+    network: Any = create_network(
+        replace(build_backbone(backbone), pretrained=False, weights_path=None)
+    )
+    if getattr(network, "head_hidden_size", getattr(network, "num_features", None)) != channels:
         return None
     return sum(parameter.numel() for parameter in network.parameters())

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ksse.cli.compose import build, build_compute, compose
+from ksse.cli.compose import build_compute, compose
 from ksse.errors import InputError
 
 
@@ -14,12 +14,13 @@ def main(argv: list[str]) -> int:
     if output and output.exists():
         raise InputError(f"{output} exists; remove it, or choose another output_path")
 
+    from ksse.cli.inputs import build_backbone, build_source
     from ksse.data.cache import resolve_cache_dir
     from ksse.features.dataset import read_dataset
 
     cache = resolve_cache_dir(config["cache_dir"])
-    compute, backbone = build_compute(config), build(config["backbone"])
-    dataset = read_dataset(build(config["data"]).read(cache), backbone, cache, compute)
+    compute, backbone = build_compute(config), build_backbone(config["backbone"])
+    dataset = read_dataset(build_source(config["data"]).read(cache), backbone, cache, compute)
     if output:  # cut now, by the images: features would give each backbone another test split
         dataset = dataset.with_test_split()
     for note in dataset.notes + dataset.overlaps(dataset.rows):

@@ -24,6 +24,7 @@ _SMALL_STEM_SIZE = 64
 def execute(config: dict[str, Any], run: "Run") -> None:
     # Imported here, so that --help does not wait for Lightning and timm.
     from ksse.arrays import whole_number
+    from ksse.cli.inputs import build_source
     from ksse.data.network import save_backbone
     from ksse.modules.pretraining.encoder import Encoder
     from ksse.pretrain.corpus import read_corpus
@@ -33,12 +34,14 @@ def execute(config: dict[str, Any], run: "Run") -> None:
 
     seed = whole_number(config["seed"], "seed", minimum=0)
     built = {name: build({"_target_": kind, **config[name]}) for name, kind in _SECTIONS.items()}
-    source, backbone = build(config["data"]), _starting_backbone(config["backbone"])
+    source, backbone = build_source(config["data"]), _starting_backbone(config["backbone"])
     compute, saved = build_compute(config, "compute"), config["checkpoint_path"]
     if compute.processes() > 1 and run.in_sweep:
         raise InputError("a sweep runs each job on one device; set compute.devices=1")
     encoder = Encoder.load(saved) if saved else None
-    corpus = read_corpus(source, run, config["cache_dir"], seed, **config["validation"])
+    corpus = read_corpus(
+        source, run, config["cache_dir"], seed, **config["validation"], bit_depth=backbone.bit_depth
+    )
     cost = None
     if encoder is None:
         backbone = _fitted(backbone, corpus.small_side, seed)
@@ -63,7 +66,8 @@ def _starting_backbone(node: dict[str, Any]) -> "Backbone":
     """With `backbone=pretrained` the file holds the architecture, and only the size can change."""
     if node["_target_"] != "ksse.data.saved_backbone":
         return build(node)
-    saved = build({key: node[key] for key in ("_target_", "weights_path", "precision")})
+    keys = ("_target_", "weights_path", "precision", "bit_depth")
+    saved = build({key: node.get(key) for key in keys})
     return replace(saved, size=node["size"] or saved.size)
 
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ksse.cli.compose import build, build_compute
+from ksse.cli.compose import build_compute
+from ksse.cli.inputs import build_backbone, build_source
 from ksse.cli.wiring import build_methods
 from ksse.devices import choose_device
 from ksse.errors import InputError
@@ -25,8 +26,8 @@ def execute(config: dict[str, Any], run: Run) -> None:
 
 def load_dataset(config: dict[str, Any], validation_indices: Any = None) -> FeatureSets:
     return load_features(
-        build(config["data"]),
-        build(config["backbone"]),
+        build_source(config["data"]),
+        build_backbone(config["backbone"]),
         seed=config["seed"],
         validation_fraction=config["validation"]["fraction"],
         validation_limit=config["validation"]["limit"],

@@ -4,7 +4,7 @@ import os
 import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -12,17 +12,21 @@ import torch
 from ksse.data.images import Images
 from ksse.errors import InputError
 
-SPLIT_NAMES = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
-
 
 @dataclass(frozen=True)
 class Samples:
     items: Images | torch.Tensor  # images, or their features (N, D)
     labels: np.ndarray  # (N,) class names or integers
+
+    def take(self, chosen: np.ndarray) -> "Samples":
+        """The samples that the mask `chosen` marks."""
+        if chosen.all():
+            return self
+        rows = np.flatnonzero(chosen)
+        items: Any = self.items
+        return Samples(
+            items.take(rows) if isinstance(items, Images) else items[rows], self.labels[rows]
+        )
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,9 @@ class SourceData:
     unlabelled: Images | torch.Tensor | None = None
     skip_corrupt: bool = False
     notes: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)  # counts of files that are no data
+    test_fraction: float = 0.2  # of each class, if the test split is to be held out
+    test_per_class: int | None = None  # the most that such a split keeps
 
     def __post_init__(self) -> None:
         switch(self.skip_corrupt, "data.skip_corrupt")
@@ -42,14 +49,6 @@ class SourceData:
 
 class Source(Protocol):
     def read(self, cache_dir: Path) -> SourceData: ...
-
-
-def assign_roles(splits: dict[str, Samples], notes: list[str]) -> dict[str, Samples]:
-    """A lone `val`, as ImageNet has it, is what results are reported on: never choose with it."""
-    if "val" in splits and "test" not in splits:
-        notes.append("The data's val split is the test split here, and is never used to choose.")
-        return {"train": splits["train"], "test": splits["val"]}
-    return splits
 
 
 def existing_path(value: str | os.PathLike[str], setting: str) -> Path:
@@ -68,7 +67,7 @@ def switch(value: object, setting: str) -> None:
 
 def class_name(text: str) -> str:
     """One spelling for accents, which macOS stores decomposed."""
-    return unicodedata.normalize("NFC", printable(text))
+    return text if text.isascii() else unicodedata.normalize("NFC", printable(text))
 
 
 def printable(name: str) -> str:

@@ -16,14 +16,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from ksse.arrays import as_features
-from ksse.data.sources.base import (
-    SPLIT_NAMES,
-    Samples,
-    SourceData,
-    assign_roles,
-    class_name,
-    existing_path,
-)
+from ksse.data.sources.base import Samples, SourceData, class_name, existing_path
+from ksse.data.sources.labelled import LabelledSource
+from ksse.data.sources.labels import NAN_LABEL, as_whole_number
+from ksse.data.sources.spellings import SPLIT_NAMES
 from ksse.errors import InputError
 from ksse.memory import require_memory
 
@@ -38,7 +34,7 @@ _READ_ERRORS = (
 
 
 @dataclass(frozen=True)
-class FeatureFile:
+class FeatureFile(LabelledSource):
     """Arrays named train_features, train_labels and so on, in one file or as .npy files."""
 
     path: str | Path
@@ -57,23 +53,16 @@ class FeatureFile:
         if len({x.shape[1] for x in features.values()}) > 1:
             counts = ", ".join(f"{x.shape[1]} in {part}" for part, x in features.items())
             raise InputError(f"the features in {path} differ in their channels: {counts}")
-        unlabelled = features.pop("unlabelled", None)
-        labels = {split: _labels(arrays, split, len(x), path) for split, x in features.items()}
-        notes: list[str] = []
-        if (unknown := _unlabelled_rows(labels)).any():
-            notes.append(
-                f"{unknown.sum()} training rows have the label -1 and count as unlabelled."
+        splits = {
+            part: Samples(
+                x, np.zeros(len(x)) if part == "unlabelled" else _labels(arrays, part, len(x), path)
             )
-            extra = [] if unlabelled is None else [unlabelled]
-            unlabelled = torch.cat([features["train"][unknown], *extra])
-            features["train"] = features["train"][~unknown]
-            labels["train"] = labels["train"][~unknown]
-        if "class_names" in arrays:
-            labels = {split: _named(y, arrays["class_names"], path) for split, y in labels.items()}
-        splits = assign_roles({s: Samples(features[s], labels[s]) for s in labels}, notes)
-        return SourceData(
-            splits["train"], splits.get("val"), splits.get("test"), unlabelled, notes=notes
-        )
+            for part, x in features.items()
+        }
+        names = None
+        if "class_names" in arrays and splits["train"].labels.dtype.kind != "U":
+            names = _class_names(arrays["class_names"], path)
+        return self.assemble(splits, [], class_names=names)
 
     def _arrays(self, path: Path) -> dict[str, Any]:
         if path.suffix.lower() == ".npy":
@@ -178,36 +167,24 @@ def _labels(arrays: dict[str, Any], split: str, count: int, path: Path) -> np.nd
     ]:
         raise InputError(f"{name} has shape {shape}, but there are {count} rows to label")
     labels = np.asarray(values.tolist() if is_tensor else values).reshape(count)
+    if labels.dtype == object and all(isinstance(label, str | int | None) for label in labels):
+        labels = np.array(["" if label is None else str(label) for label in labels])
     if labels.dtype.kind in "SU":
-        return _texts(labels)
+        distinct, inverse = np.unique(labels, return_inverse=True)
+        return np.array([as_whole_number(text.strip()) for text in _texts(distinct)])[inverse]
+    if labels.dtype.kind == "f":
+        labels = np.where(np.isnan(labels), NAN_LABEL, labels.astype(np.float64))
     if labels.dtype.kind not in "biuf" or not np.isfinite(labels).all() or (labels % 1).any():
         raise InputError(f"{name} must be whole numbers or text")
     return labels.astype(np.int64)
 
 
-def _texts(values: np.ndarray) -> np.ndarray:
-    distinct, inverse = np.unique(values, return_inverse=True)
-    return np.array([class_name(os.fsdecode(text)) for text in distinct.tolist()])[inverse]
+def _texts(values: np.ndarray) -> list[str]:
+    return [class_name(os.fsdecode(text)) for text in values.tolist()]
 
 
-def _unlabelled_rows(labels: dict[str, np.ndarray]) -> np.ndarray:
-    """scikit-learn's mark for "no label" is -1, unless it is plainly a class."""
-    marked = {split: y.astype(str) == "-1" for split, y in labels.items()}
-    in_train = marked.pop("train")
-    is_class = any(rows.any() for rows in marked.values()) or (
-        len(np.unique(labels["train"][~in_train])) < 2
-    )
-    return in_train & (not is_class)
-
-
-def _named(labels: np.ndarray, class_names: Any, path: Path) -> np.ndarray:
-    names = np.asarray(class_names)
-    if labels.dtype.kind == "U":
-        return labels
-    if (
-        names.dtype.kind not in "SU"
-        or names.ndim != 1
-        or not 0 <= labels.min() <= labels.max() < len(names)
-    ):
+def _class_names(values: Any, path: Path) -> list[str]:
+    names = np.asarray(values)
+    if names.dtype.kind not in "SU" or names.ndim != 1:
         raise InputError(f"class_names in {path} must hold one text for each label, counted from 0")
-    return _texts(names)[labels]
+    return _texts(names)

@@ -1,150 +1,195 @@
 """Users' images, labelled by the folders they lie in."""
 
-import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
-from ksse.data.sources.base import (
-    SPLIT_NAMES,
-    Samples,
-    SourceData,
-    assign_roles,
-    class_name,
-    existing_path,
-)
+import numpy as np
+
+from ksse.arrays import whole_number
+from ksse.data.images import ImageChain, Images
+from ksse.data.sources.base import Samples, SourceData, existing_path, switch
 from ksse.data.sources.label_files import find_label_file, label_flat_folder
-from ksse.data.sources.listing import class_folders, entries, list_images, unlabelled_images
+from ksse.data.sources.labelled import LabelledSource, Splits
+from ksse.data.sources.labels import as_whole_number
+from ksse.data.sources.layout import Layout
+from ksse.data.sources.listing import Listing, refuse_archive
+from ksse.data.sources.numbering import are_synsets, name_numbers
+from ksse.data.sources.spellings import MISSING, means_unlabelled, plain
 from ksse.errors import InputError
 
 
 @dataclass(frozen=True)
-class FileSource(ABC):
+class FileSource(LabelledSource, ABC):
     """What all sources of image files share."""
 
     path: str | Path
     selection_path: str | Path | None = None
     unlabelled_path: str | Path | None = None
     skip_corrupt: bool = False
+    _: KW_ONLY
+    classes_path: str | Path | None = None  # the classes in the order that a split numbers them
+    class_depth: int | str | None = None  # how many levels of folders make up a class's name
 
     @abstractmethod
-    def labelled(self, path: Path, notes: list[str]) -> dict[str, Samples]:
-        """The splits found at `path`, under the names train, val and test."""
+    def labelled(self, path: Path, layout: Layout) -> tuple[Splits, list[Path]]:
+        """The splits found at `path`, and the folders whose files must all be accounted for."""
 
     def read(self, cache_dir: Path) -> SourceData:
+        switch(self.skip_corrupt, "data.skip_corrupt")
+        if self.class_depth not in (None, "all"):
+            whole_number(self.class_depth, "data.class_depth")
+        path = existing_path(self.path, "data.path")
+        refuse_archive(path)
+        selection_folder, extra = self.optional("selection_path"), self.optional("unlabelled_path")
+        extras = [folder for folder in (selection_folder, extra) if folder]
         notes: list[str] = []
-        splits = assign_roles(self.labelled(existing_path(self.path, "data.path"), notes), notes)
-        extras = self.extra_folders()
-        if "selection_path" in extras:
-            if "val" in splits:
-                notes.append("The data's val split was left out, for data.selection_path.")
-            splits["val"] = class_folders(extras["selection_path"], notes)
-        unlabelled = extras.get("unlabelled_path")
-        return SourceData(
-            splits["train"],
-            splits.get("val"),
-            splits.get("test"),
-            unlabelled_images(unlabelled) if unlabelled else None,
-            self.skip_corrupt,
-            notes,
+        listing = Listing()
+        layout = Layout(listing, notes, extras, self.class_depth, self.skip_corrupt)
+        splits, roots = self.labelled(path, layout)
+        selection = None
+        if selection_folder:
+            selection = self.class_split(selection_folder, splits["train"], layout, path)
+            if selection is None:
+                raise self.no_classes(selection_folder, layout)
+        if extra:
+            parts = [splits["unlabelled"].items] if "unlabelled" in splits else []
+            splits["unlabelled"] = _unlabelled(ImageChain([*parts, listing.take_all(extra)]))  # type: ignore[list-item]
+        ignored = listing.account([*roots, *extras], notes)
+        return self.assemble(
+            splits, notes, selection, skip_corrupt=self.skip_corrupt, ignored=ignored
         )
 
-    def extra_folders(self) -> dict[str, Path]:
-        given = {"selection_path": self.selection_path, "unlabelled_path": self.unlabelled_path}
-        return {k: existing_path(v, f"data.{k}") for k, v in given.items() if v is not None}
+    def optional(self, key: str) -> Path | None:
+        value = getattr(self, key)
+        return None if value is None else existing_path(value, f"data.{key}")
+
+    def class_split(
+        self, folder: Path, train: Samples, layout: Layout, root: Path
+    ) -> Samples | None:
+        """The class folders of a held-out split, or None if it has none that train knows."""
+        classes = sorted(set(train.labels.tolist()))
+        known = {_loosely(name) for name in classes if not _is_mark(name)}
+        while True:
+            found = layout.classes(folder)
+            if known & set(map(_loosely, found)):
+                return layout.samples(folder, found)
+            key_file = self.optional("classes_path")
+            if found and all(map(str.isdigit, found)) and (key_file or are_synsets(classes)):
+                numbered = layout.samples(folder, found)  # as ImageNetV2 has them
+                return name_numbers(numbered, classes, folder, key_file, [root], layout.notes)
+            if len(inner := layout.subfolders(folder)) != 1:
+                return None
+            folder = inner[0]
+
+    @staticmethod
+    def no_classes(folder: Path, layout: Layout) -> InputError:
+        if not layout.listing.holds_images(folder):
+            return InputError(f"{folder} holds no images{layout.listing.pictures_in(folder)}")
+        return InputError(
+            f"no folder in {folder} is named as a class in train; if they are numbered, "
+            "list the classes in that order in a file, and give it as data.classes_path"
+        )
 
 
 @dataclass(frozen=True)
 class Folder(FileSource):
     """Class folders, directly in `path` or under its train, val and test."""
 
-    labels_path: str | Path | None = None  # for a val folder that is flat
+    labels_path: str | Path | None = None  # for a val or test folder that is flat
+    _: KW_ONLY
+    train_folder: str | Path | None = None  # each from `path`, or absolute
+    val_folder: str | Path | None = None
+    test_folder: str | Path | None = None
 
-    def labelled(self, path: Path, notes: list[str]) -> dict[str, Samples]:
+    def labelled(self, path: Path, layout: Layout) -> tuple[Splits, list[Path]]:
         if not path.is_dir():
             raise InputError(f"{path} is not a folder; for a file use data=csv or data=features")
-        folders = _split_folders(path) or _decorated_split_folders(path)
-        extras = tuple(self.extra_folders().values())
-        if "train" not in folders:
-            # A class may be called "test", but then it holds images, not classes.
-            if any(entries(folder)[0] and not entries(folder)[1] for folder in folders.values()):
-                raise InputError(f"{path} has {' and '.join(folders)}, but no train folder")
-        elif not _train_is_a_class(path, folders):
-            if others := [f for f in entries(path)[0] if f not in (*folders.values(), *extras)]:
-                notes.append(f"Left out {len(others)} folder(s) in no split, such as {others[0]}.")
-            return self._splits(folders, notes)
-        return {"train": class_folders(path, notes, extras)}
-
-    def _splits(self, folders: dict[str, Path], notes: list[str]) -> dict[str, Samples]:
-        extras = tuple(self.extra_folders().values())
-        train = class_folders(folders.pop("train"), notes, extras)
-        classes = sorted(set(train.labels.tolist()))
-        splits = {"train": train}
-        for split, folder in folders.items():
-            if {class_name(inner.name) for inner in entries(folder)[0]} & set(classes):
-                splits[split] = class_folders(folder, notes, extras)
-            elif not list_images(folder):
-                notes.append(f"{folder} holds no images and was left out.")
-            elif split == "val":
-                splits[split] = label_flat_folder(folder, self._label_file(folder), classes, notes)
-            elif entries(folder)[1]:
-                notes.append(f"{folder} has no class folders, so no labels, and was left out.")
+        given = self._given_folders(path)
+        layout.excluded |= {f.resolve() for split, f in given.items() if split != "train"}
+        top = self.top_folder(path)
+        root, folders = layout.splits(top, given)
+        roots = [top, *given.values()]
+        self.check_folders(folders, path, layout)
+        if folders == {"train": root} and (inside := layout.splits_inside_classes(root)):
+            return inside, roots
+        train = layout.unwrapped(folders.pop("train"))
+        splits = {"train": layout.samples(train, layout.classes(train))}
+        label_file = self.optional("labels_path")
+        for split, folder in sorted(folders.items(), reverse=True):  # val takes the label file
+            if split == "unlabelled":
+                splits[split] = _unlabelled(layout.listing.take_all(folder))
+            elif samples := self.class_split(folder, splits["train"], layout, path):
+                splits[split] = samples
+            elif len(layout.subfolders(layout.unwrapped(folder))) > 1 and not label_file:
+                raise self.no_classes(folder, layout)
+            elif split == "val" or label_file:
+                places = [path, root, folder.parent, folder]
+                splits[split] = label_flat_folder(
+                    layout.listing.take_all(folder),
+                    label_file or find_label_file(folder, places),
+                    sorted(set(splits["train"].labels.tolist())),
+                    self.optional("classes_path"),
+                    layout.notes,
+                )
+                label_file = None
+            elif split in given:
+                raise InputError(
+                    f"{folder} has no class folders; give its labels as data.labels_path"
+                )
             else:
-                raise InputError(f"no folder in {folder} is named as a class in train")
-        return splits
+                layout.listing.leave(
+                    folder, "of a test folder that has no class folders, so no labels"
+                )
+        return splits, roots
 
-    def _label_file(self, folder: Path) -> Path:
-        if self.labels_path is not None:
-            return existing_path(self.labels_path, "data.labels_path")
-        return find_label_file(folder, existing_path(self.path, "data.path"))
+    def top_folder(self, path: Path) -> Path:
+        return path
+
+    def check_folders(self, folders: dict[str, Path], path: Path, layout: Layout) -> None:
+        if len({folder.resolve() for folder in folders.values()}) < len(folders):
+            raise InputError("data.train_folder, val_folder and test_folder must differ")
+
+    def _given_folders(self, path: Path) -> dict[str, Path]:
+        given = {"train": self.train_folder, "val": self.val_folder, "test": self.test_folder}
+        found = {}
+        for split, name in given.items():
+            if name is not None:
+                named = Path(str(name)).expanduser()
+                found[split] = existing_path(path / named, f"data.{split}_folder, from data.path")
+        return found
 
 
 @dataclass(frozen=True)
 class ImageNet(Folder):
     """ImageNet or Tiny-ImageNet as unpacked from their archives, or in Kaggle's layout."""
 
-    def labelled(self, path: Path, notes: list[str]) -> dict[str, Samples]:
+    def top_folder(self, path: Path) -> Path:
         kaggle = path / "ILSVRC" / "Data" / "CLS-LOC"
-        folders = _split_folders(kaggle if kaggle.is_dir() else path)
-        if not {"train", "val"} <= folders.keys():
-            raise InputError(f"{path} must hold ImageNet's train and val folders")
-        folders.pop("test", None)  # Its labels were never published.
-        return self._splits(folders, notes)
+        return kaggle if kaggle.is_dir() else path
+
+    def check_folders(self, folders: dict[str, Path], path: Path, layout: Layout) -> None:
+        super().check_folders(folders, path, layout)
+        if self.test_folder is None and "test" in folders:
+            layout.listing.leave(
+                folders.pop("test"), "of the test folder, whose labels were never published"
+            )
+        if not folders.keys() & {"val", "test"}:
+            raise InputError(
+                f"{path} must hold ImageNet's train and val folders"
+                f"{layout.listing.pictures_in(path)}; "
+                "data.train_folder and data.val_folder name others"
+            )
 
 
-def _split_folders(root: Path) -> dict[str, Path]:
-    found: dict[str, Path] = {}
-    for folder in entries(root)[0]:
-        if split := SPLIT_NAMES.get(folder.name.lower()):
-            if split in found:
-                raise InputError(f"both {found[split]} and {folder} could be the {split} split")
-            found[split] = folder
-    return found
+def _unlabelled(images: Images) -> Samples:
+    return Samples(images, np.full(len(images), ""))
 
 
-def _decorated_split_folders(root: Path) -> dict[str, Path]:
-    """seg_train and seg_test hold the same classes, as bullet_train and test_tube do not."""
-    named = [
-        (SPLIT_NAMES[word], folder)
-        for folder in entries(root)[0]
-        for word in re.findall("[a-z]+", folder.name.lower())
-        if word in SPLIT_NAMES
-    ]
-    found = dict(named)
-    if "train" not in found or len(found) < 2:
-        return {}
-    inner = {split: {f.name for f in entries(folder)[0]} for split, folder in found.items()}
-    if len(inner.pop("train") & set().union(*inner.values())) < 2:
-        return {}
-    if len(found) < len(named):
-        raise InputError(
-            f"several folders in {root} could be one split; name them train, val, test"
-        )
-    return found
+def _is_mark(name: str) -> bool:
+    return means_unlabelled(name) or (name in MISSING and name != "-1")
 
 
-def _train_is_a_class(root: Path, splits: dict[str, Path]) -> bool:
-    """As in bus/, car/, train/: it stands among other folders, and holds images itself."""
-    inner, images = entries(splits["train"])
-    has_classes = sum(bool(entries(folder) != ([], [])) for folder in inner[:8]) > 1
-    return len(splits) == 1 and len(entries(root)[0]) > 1 and bool(images) and not has_classes
+def _loosely(name: str) -> str:
+    name = as_whole_number(name)
+    return str(int(name)) if name.isdecimal() else plain(name) or name

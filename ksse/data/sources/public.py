@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from ksse.arrays import whole_number
-from ksse.data.cache import exclusively
+from ksse.data.cache import exclusively, writing_to
 from ksse.data.images import ImageArray
 from ksse.data.sources.base import Samples, SourceData
+from ksse.data.sources.labelled import SlicedSource
 from ksse.errors import InputError
 from ksse.storage import Format
 
@@ -29,31 +29,16 @@ _Arrays = dict[str, tuple[np.ndarray, np.ndarray]]  # by split: pixels, and a cl
 
 
 @dataclass(frozen=True, kw_only=True)
-class _ArraySource(ABC):
-    """Takes the first images of each class, or all of them."""
-
-    train_per_class: int | None = None
-    test_per_class: int | None = None
-
+class _ArraySource(SlicedSource, ABC):
     @abstractmethod
     def arrays(self, cache_dir: Path) -> _Arrays: ...
 
     def read(self, cache_dir: Path) -> SourceData:
-        arrays = self.arrays(cache_dir)
-        return SourceData(
-            train=self._first("train", self.train_per_class, *arrays["train"]),
-            test=self._first("test", self.test_per_class, *arrays["test"]),
-        )
-
-    def _first(
-        self, split: str, count: int | None, pixels: np.ndarray, labels: np.ndarray
-    ) -> Samples:
-        if count is not None:
-            count = whole_number(count, f"data.{split}_per_class")
-            firsts = [np.flatnonzero(labels == name)[:count] for name in np.unique(labels)]
-            rows = np.sort(np.concatenate(firsts))
-            pixels, labels = pixels[rows], labels[rows]
-        return Samples(ImageArray(pixels, f"{type(self).__name__} {split}"), labels)
+        splits = {
+            split: Samples(ImageArray(pixels, f"{type(self).__name__} {split}"), labels)
+            for split, (pixels, labels) in self.arrays(cache_dir).items()
+        }
+        return self.sliced(SourceData(splits["train"], test=splits["test"]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +89,9 @@ class CIFAR10(_Download):
     def arrays(self, cache_dir: Path) -> _Arrays:
         # torchvision takes seconds to import and verify, so only the first job asks it.
         copy = cache_dir / "datasets" / f"{self.torchvision_name}.pt"
-        if not copy.exists():
+        try:
+            content = IMAGE_ARRAYS.load(copy)
+        except InputError:  # missing or damaged
             content = {}
             for split in ("train", "test"):
                 images = self.download(cache_dir, train=split == "train")
@@ -113,10 +100,11 @@ class CIFAR10(_Download):
                     "labels": torch.tensor(images.targets),
                     "classes": list(images.classes),
                 }
-            IMAGE_ARRAYS.save(copy, content)
+            with writing_to(cache_dir):
+                IMAGE_ARRAYS.save(copy, content)
         return {
             split: (saved["pixels"].numpy(), np.array(saved["classes"])[saved["labels"].numpy()])
-            for split, saved in IMAGE_ARRAYS.load(copy).items()
+            for split, saved in content.items()
         }
 
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ksse.arrays import whole_number
 from ksse.data.sources.base import Samples, SourceData, existing_path
-from ksse.data.sources.listing import unlabelled_images
+from ksse.data.sources.listing import Listing
 
 
 @dataclass(frozen=True)
@@ -15,8 +16,15 @@ class UnlabelledFolder:
 
     path: str | Path
     skip_corrupt: bool = False
+    train_per_class: int | None = None  # the first so many images
 
     def read(self, cache_dir: Path) -> SourceData:
-        images = unlabelled_images(existing_path(self.path, "data.path"))
-        labels = np.full(len(images), "unlabelled")
-        return SourceData(Samples(images, labels), skip_corrupt=self.skip_corrupt)
+        path, listing = existing_path(self.path, "data.path"), Listing()
+        images = listing.take_all(path)
+        notes: list[str] = []
+        ignored = listing.account([path], notes)
+        train = Samples(images, np.full(len(images), "unlabelled"))
+        if self.train_per_class is not None:
+            count = whole_number(self.train_per_class, "data.train_per_class")
+            train = train.take(np.arange(len(images)) < count)
+        return SourceData(train, skip_corrupt=self.skip_corrupt, notes=notes, ignored=ignored)

@@ -1,7 +1,7 @@
 """A backbone with its projector and augmentation, and the checkpoint that holds them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -36,13 +36,10 @@ class Encoder(nn.Module):
         self, backbone: Backbone, projector: Projector, augmentation: Augmentation
     ) -> None:
         super().__init__()
+        if backbone.module is not None or backbone.transform is not None:
+            raise InputError("pretraining takes a timm backbone, without a transform of your own")
         self.network = create_network(backbone)
-        self.backbone = replace(
-            resolve(backbone, self.network),
-            weights_path=None,
-            pretrained=False,
-            weights_digest=None,
-        )
+        self.backbone = resolve(backbone, self.network).without_weights()
         self.size = whole_number(self.backbone.size, "backbone.size")
         self.projector_settings, self.augmentation = projector, augmentation
         self.mean = nn.Buffer(torch.tensor(self.backbone.mean).view(3, 1, 1), persistent=False)
@@ -131,7 +128,11 @@ class Encoder(nn.Module):
 
     def precision(self, compute: Compute) -> str:
         chosen = self.backbone.precision
-        return compute.fastest_precision() if chosen == "auto" else chosen
+        if chosen != "auto":
+            return chosen
+        # Gradients need bfloat16's range. A GPU without it trains in float16, with a scaler.
+        wide = compute.wide_precision()
+        return wide if wide == "bfloat16" else compute.fastest_precision()
 
     @torch.no_grad()
     def _feature_width(self) -> int:
