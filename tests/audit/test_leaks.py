@@ -29,7 +29,7 @@ def test_on_noise_only_the_marked_rows_beat_chance(audit_of_noise):
         assert len(honest) > 10
         assert max(hits.double().mean() for hits in honest) < 0.37
     rows = {row["key"]: row for row in read_audit(audit_of_noise)["findings"]}
-    assert rows["leak_sorted_short"]["verdict"] == "inflates" and rows["leak_sorted_short"]["leak"]
+    assert rows["leak_sorted_short"]["value"] > 35 and rows["leak_sorted_short"]["leak"]
 
 
 def test_balanced_blocks_hold_each_class_equally_and_every_query_once(monkeypatch):

@@ -1,9 +1,8 @@
 """Choose the head's input scaling, penalty and logit scale on held-out rows."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -24,7 +23,7 @@ _STEPS = range(-7, 6)
 _TOLERANCE = 1e-3
 _LEAST_GAIN = 1e-3  # in held-out loss, for another penalty to count as better
 # Priors, in nats over all held-out rows, so that a few rows cannot overrule the defaults.
-_STEP_PRIOR, _SCALING_PRIOR = 0.5, 5.0
+_STEP_PRIOR, _SCALING_PRIOR = 1.0, 5.0
 _LOGIT_POWERS = (-4, 6)  # of two
 _FOLDS, _ENOUGH_HELD_OUT = 5, 600
 # The best penalty depends on the rows per class and hardly on the number of classes.
@@ -194,15 +193,15 @@ def _calibrated_loss(fits: Sequence[torch.Tensor], held: Sequence[Sample]) -> tu
     logits -= logits.amax(0)
     # As in Platt scaling: n rows that are all right do not justify certainty beyond 1 - 1 / n.
     target = logits.gather(0, labels[None])[0].lerp(logits.mean(0), 1 / (len(labels) + 2))
-    loss: Callable[[float], float] = partial(_scaled_loss, logits, target, weights / weights.sum())
-    found = minimize_scalar(loss, bounds=_LOGIT_POWERS, options={"xatol": 0.03})
-    return float(found.fun), float(2**found.x)
 
+    def loss(power: float) -> float:
+        normalisers = (logits * 2**power).clamp_(min=-40).exp_().sum(0).log_()
+        return float(normalisers.sub_(target, alpha=2**power) @ weights / weights.sum())
 
-def _scaled_loss(
-    logits: torch.Tensor, target: torch.Tensor, shares: torch.Tensor, power: float
-) -> float:
-    scale = 2.0**power
-    losses = (logits * scale).clamp_(min=-40).exp_().sum(0).log_().sub_(target, alpha=scale)
-    # A prior about 1. Too strong a penalty costs accuracy, so a few rows must not choose one.
-    return float(losses @ shares) + power**2 / len(target)
+    # The factor has a prior about 1, so that a few rows cannot make the head very sure or unsure.
+    found = minimize_scalar(
+        lambda power: loss(power) + power**2 / len(labels),
+        bounds=_LOGIT_POWERS,
+        options={"xatol": 0.03},
+    )
+    return loss(found.x), float(2**found.x)
