@@ -41,4 +41,5 @@ methods:
     _target_: ksse.LinearProbe
   knn:
     _target_: ksse.WeightedKNN
+  backbone_classifier: auto # its own last layer, if it was trained on all of the data's classes
 unsaved_methods: [knn] # left out of model.pt; k-NN would hold every training row

@@ -1,9 +1,9 @@
-"""Everything that needs a GPU: parity, compute-sanitizer and the benchmark.
+"""Everything that needs a GPU: parity, compute-sanitizer and the benchmarks.
 
     python -m experiments.gpu_check --json gpu.json
 
-It runs from a bare checkout with torch, CuPy, Numba, NumPy and SciPy. A failed step does not stop
-the others; it is recorded with its traceback, and the exit code is 1.
+It runs from a checkout, and downloads nothing. A failed step does not stop the others; it is
+recorded with its traceback, and the exit code is 1. A missed speed target is recorded, not failed.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 import traceback
 from collections import Counter
@@ -22,9 +23,20 @@ import numpy as np
 import torch
 
 from experiments import peers
+from experiments.extraction_speed import write_images
 from experiments.verification import true_residuals
+from experiments.whole_job import whole_job
 from experiments.workloads import hardware, make_features, timed
-from ksse import GaussianAffinity, PaperAffinity, critical_point, qc_graph, solve_channels
+from ksse import (
+    GaussianAffinity,
+    PaperAffinity,
+    critical_point,
+    extract_features,
+    qc_graph,
+    solve_channels,
+)
+from ksse.data import Backbone
+from ksse.data.network import create_network, resolve
 from ksse.solver.cuda.check import check_kernels
 from ksse.solver.cuda.runtime import cuda_device
 from tests import truth
@@ -35,6 +47,8 @@ _SANITIZER_SECONDS = 120
 _SANITIZED = "from experiments.gpu_check import first_use; first_use()"
 _PEER_CHANNELS = 24
 TOL = 1e-4
+# For an H100.
+SOLVE_SECONDS, JOB_SECONDS, SHARE_OF_NETWORK_RATE = 0.25, 10, 0.9
 Findings = dict[str, Any]
 
 
@@ -104,9 +118,36 @@ def benchmark(size: int = 45_000, column_weight: int = 48, channels: int = 1792)
     return {
         "shape": [size, column_weight, channels],
         "seconds": seconds,
+        "meets_target": seconds <= SOLVE_SECONDS,
         "seconds_from_and_to_host_memory": from_host,
         "largest_residual": worst,
         "statuses": Counter(solution.status),
+    }
+
+
+def job() -> Findings:
+    found = whole_job()
+    assert found["max_residual"] <= TOL, found
+    return found | {"meets_target": found["seconds"] <= JOB_SECONDS}
+
+
+def extraction(images: int = 30_000, batch: int = 256) -> Findings:
+    """From 500 x 375 JPEG files into the cache, against B4 on a batch already on the GPU."""
+    backbone = Backbone(pretrained=False)
+    network = create_network(backbone).eval()
+    side, layout = resolve(backbone, network).side, torch.channels_last
+    network.to(gpu(), torch.float16, memory_format=layout)
+    pixels = torch.randn(batch, 3, side, side).to(gpu(), torch.float16, memory_format=layout)
+    with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        own_rate = batch / timed(lambda: network(pixels), repeats=6)[0]
+    with tempfile.TemporaryDirectory() as folder:
+        paths = write_images(Path(folder), (500, 375), ".jpg", images)
+        cache = Path(folder, "cache")
+        rate = images / timed(lambda: extract_features(paths, backbone, cache_dir=cache))[0]
+    return {
+        "images_per_second": round(rate),
+        "network_alone": round(own_rate),
+        "meets_target": rate >= SHARE_OF_NETWORK_RATE * own_rate,
     }
 
 
@@ -150,16 +191,18 @@ def attempt(step: Callable[[], Findings]) -> Findings:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--json", type=Path, default=Path("gpu-check.json"))
-    path = parser.parse_args().json
+    every = first_use, parity, benchmark, job, extraction, cupy_loop, sanitize
+    parser.add_argument("--only", nargs="+", choices=[step.__name__ for step in every])
+    arguments = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("torch sees no GPU")
-    steps = first_use, parity, benchmark, cupy_loop, sanitize
+    steps = [step for step in every if not arguments.only or step.__name__ in arguments.only]
     report: Findings = {"hardware": hardware()}
     for step in steps:
         report[step.__name__] = found = attempt(step)
-        if step is cupy_loop and found["passed"] and report["benchmark"]["passed"]:
+        if step is cupy_loop and found["passed"] and report.get("benchmark", {}).get("passed"):
             report["speed_up"] = found["seconds"] / report["benchmark"]["seconds"]
-        path.write_text(json.dumps(report, indent=1))
+        arguments.json.write_text(json.dumps(report, indent=1))
     return int(not all(report[step.__name__]["passed"] for step in steps))
 
 

@@ -1,10 +1,11 @@
 """Both KSSE modes beside the linear probe and k-NN, over seeds, as a Markdown table.
 
-Every method keeps its defaults and chooses its settings on a held-out part of the training rows.
+Every method keeps its defaults and chooses its settings within the training rows.
 Each seed draws its own training rows, where --per-class leaves a choice, and its own graph.
 """
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,16 @@ def draw(labels: np.ndarray, per_class: int, seed: int) -> np.ndarray:
     rng = np.random.default_rng(seed)
     members = (rng.permutation(np.flatnonzero(labels == label)) for label in np.unique(labels))
     return np.concatenate([rows[:per_class] for rows in members])
+
+
+def episode(data: dict, classes: int | None, per_class: int, seed: int) -> Iterator[tuple]:
+    """Training rows of some classes, and then all of their test rows."""
+    kept = np.random.default_rng(seed).permutation(np.unique(data["train_labels"]))[:classes]
+    for split, count in ("train", per_class), ("test", 10**9):
+        labels = data[f"{split}_labels"]
+        rows = draw(labels, count, seed)
+        rows = rows[np.isin(labels[rows], kept)]
+        yield data[f"{split}_features"][rows].astype(np.float32), labels[rows]
 
 
 def top1(train: tuple, test: tuple, seed: int) -> list[float]:
@@ -32,33 +43,22 @@ def main() -> None:
     parser.add_argument("features", type=Path, help=".npz of {train,test}_{features,labels}")
     parser.add_argument("--per-class", type=int, nargs="+", default=[10**9], help="training rows")
     parser.add_argument("--classes", type=int, help="keep this many, drawn anew for each seed")
-    parser.add_argument("--scale", type=float, nargs="+", default=[1], help="multiply features")
     parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
     data = dict(np.load(arguments.features))
-    names = np.unique(data["train_labels"])
-
-    def split(name: str, per_class: int, scale: float, seed: int) -> tuple:
-        labels = data[f"{name}_labels"]
-        kept = np.random.default_rng(seed).permutation(names)[: arguments.classes]
-        rows = draw(labels, per_class, seed)
-        rows = rows[np.isin(labels[rows], kept)]
-        return data[f"{name}_features"][rows].astype(np.float32) * scale, labels[rows]
-
-    print("| training rows | scale | probe | KSSE | inductive KSSE | k-NN |\n" + "|---" * 6 + "|")
+    print("| training rows | probe | KSSE | inductive KSSE | k-NN |\n" + "|---" * 5 + "|")
     for per_class in arguments.per_class:
-        for scale in arguments.scale:
-            scores = []
-            for seed in range(arguments.seeds):
-                train = split("train", per_class, scale, seed)
-                scores.append(top1(train, split("test", 10**9, scale, seed), seed))
-            probe, *others = np.transpose(scores)
-            cells = [f"{len(train[1]):,}", f"{scale:g}", f"{probe.mean():.1f}"]
-            cells += [
-                f"{own.mean():.1f} ({(own - probe).mean():+.1f} ± {sem(own - probe):.1f})"
-                for own in others
-            ]
-            print("| " + " | ".join(cells) + " |", flush=True)
+        scores = []
+        for seed in range(arguments.seeds):
+            train, test = episode(data, arguments.classes, per_class, seed)
+            scores.append(top1(train, test, seed))
+        probe, *others = np.transpose(scores)
+        cells = [f"{len(train[1]):,}", f"{probe.mean():.1f}"]
+        cells += [
+            f"{own.mean():.1f} ({(own - probe).mean():+.1f} ± {sem(own - probe):.1f})"
+            for own in others
+        ]
+        print("| " + " | ".join(cells) + " |", flush=True)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from ksse.estimators.embedding.settings import (
 )
 from ksse.graph import Graph, read_qc
 from ksse.graph.construction import restore_graph
-from ksse.runs.methods import Method, is_shipped
+from ksse.runs.methods import BACKBONE_CLASSIFIER, Method, is_shipped
 from ksse.runs.run import Run, Stored
 from ksse.torchrun import under_torchrun
 
@@ -48,7 +48,7 @@ def build_methods(config: dict[str, Any], run: Run) -> dict[str, Method]:
     ksse_parameters = _ksse_parameters(config, run)
     methods = {}
     for name, node in (config["methods"] or {}).items():
-        if node is None:
+        if node is None or (name, node) == (BACKBONE_CLASSIFIER, "auto"):
             continue
         estimator = build(node) if isinstance(node, dict) else None
         if not (str(name).isidentifier() and hasattr(estimator, "predict_proba")):

@@ -8,6 +8,7 @@ _METHODS = {
     "ksse_inductive": "KSSE (inductive)",
     "self_consistent": "Self-consistent head",
     "knn": "k-NN",
+    "backbone_classifier": "Backbone's classifier",
 }
 _KEYS = {
     "data": "data set",
@@ -30,6 +31,7 @@ _VALUES = {
     "CIFAR10": "CIFAR-10",
     "CIFAR100": "CIFAR-100",
     "imagenet": "ImageNet",
+    "tiny_imagenet": "Tiny-ImageNet",
     "efficientnet_b4": "EfficientNet-B4",
     "resnet18": "ResNet-18",
     "resnet50": "ResNet-50",

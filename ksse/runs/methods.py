@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -13,7 +13,10 @@ from ksse.estimators.classifier import KSSEClassifier
 from ksse.estimators.labelled import HashedRows
 from ksse.estimators.sampling import hash_order
 from ksse.evaluation.plan import Rows
+from ksse.features.classifier import backbone_classifier
 from ksse.features.sets import FeatureSets
+
+BACKBONE_CLASSIFIER = "backbone_classifier"
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,31 @@ class Method:
     estimator: Any  # unfitted, with fit, predict_proba and classes_
     saved: bool  # whether its fit goes into the model file
     settings: Any  # with the seed and data, all that decides its results; None: this job's alone
+
+
+@dataclass
+class BackboneClassifier:
+    """The backbone's own last layer, cut down to the data's classes. It learns nothing."""
+
+    weight: torch.Tensor
+    bias: torch.Tensor
+
+    @classmethod
+    def of(cls, sets: FeatureSets, cache_dir: str | None) -> Self | None:
+        """None unless the backbone was trained on all of the classes."""
+        layer = backbone_classifier(sets.backbone, sets.class_names, cache_dir)
+        return None if layer is None else cls(*layer)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return np.arange(len(self.bias))
+
+    def fit(self, X: Any, y: Any) -> Self:
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        logits = torch.addmm(self.bias, torch.as_tensor(X).float(), self.weight.T)
+        return logits.double().softmax(1).numpy()
 
 
 def is_shipped(estimator: Any) -> bool:

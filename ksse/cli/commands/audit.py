@@ -19,6 +19,7 @@ def execute(config: dict[str, Any], run: Run) -> None:
     from ksse.cli.commands.run import load_dataset
     from ksse.devices import choose_device
     from ksse.estimators.dense import choose_backend
+    from ksse.runs.methods import BackboneClassifier
     from ksse.solver.backends import resolve_backend
 
     if under_torchrun():
@@ -40,7 +41,10 @@ def execute(config: dict[str, Any], run: Run) -> None:
         measured.append(trial.measure(run))
 
     channels = sets.train.features.shape[1]
-    evidence = Evidence(measured, grid, channels, _parameters(config["backbone"], channels))
+    own = BackboneClassifier.of(sets, config["cache_dir"])
+    own_hits = own and own.predict_proba(sets.test.features).argmax(1) == sets.test.labels.numpy()
+    parameters = _parameters(config["backbone"], channels)
+    evidence = Evidence(measured, grid, channels, parameters, own_hits)
     audit = {
         "seeds": list(seeds),
         "classes": len(sets.class_names),

@@ -10,7 +10,7 @@ from ksse.errors import InputError
 from ksse.features.load import load_features
 from ksse.features.sets import FeatureSets
 from ksse.runs.directory import SPLIT
-from ksse.runs.methods import Comparison
+from ksse.runs.methods import BACKBONE_CLASSIFIER, BackboneClassifier, Comparison, Method
 from ksse.runs.pipeline import evaluate
 from ksse.runs.run import Run
 
@@ -49,6 +49,10 @@ def evaluate_config(config: dict[str, Any], run: Run, test_reason: str | None) -
     run.check_data(sets.fingerprint, source=sets.origin)
     if run.is_writer and not split.exists():
         SPLIT.save(split, {"validation_indices": sets.validation_indices})
+    if config["methods"].get(BACKBONE_CLASSIFIER) == "auto" and (
+        own := BackboneClassifier.of(sets, config["cache_dir"])
+    ):
+        methods[BACKBONE_CLASSIFIER] = Method(own, saved=False, settings=BACKBONE_CLASSIFIER)
     protocol = config["protocol"].get("name", "default")
     comparison = Comparison(methods, sets, config["seed"], device, compute.trainer, protocol)
     evaluate(run, comparison, test_reason)
