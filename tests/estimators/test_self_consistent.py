@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -5,9 +7,11 @@ from scipy.optimize import brentq
 from sklearn.datasets import load_digits
 
 from ksse import InputError, LinearProbe, SelfConsistentClassifier
-from ksse.estimators.self_consistent import spins
+from ksse.estimators.base import restore_estimator
+from ksse.estimators.neighbours import approximate_neighbours, nearest_of
+from ksse.estimators.self_consistent import loop, spins
+from ksse.estimators.self_consistent.blend import Blend
 from ksse.estimators.self_consistent.discriminant import Discriminant, second_moments
-from ksse.estimators.self_consistent.trust import Trust
 from tests.estimators.samples import blobs
 
 CPU = torch.device("cpu")
@@ -42,7 +46,30 @@ def test_neighbours_equal_brute_force(points):
     cosines = (points.double() @ points.double().T).fill_diagonal_(-2)
     candidates = spins.shortlist(points, 20)[1]
     np.testing.assert_array_equal(candidates, cosines.topk(20).indices)
-    np.testing.assert_array_equal(spins.nearest_of(points, candidates, 5)[1], candidates[:, :5])
+    np.testing.assert_array_equal(nearest_of(points, points, candidates, 5)[1], candidates[:, :5])
+
+
+def test_the_approximate_search_finds_nearly_all_neighbours():
+    rows = torch.tensor(DIGITS - DIGITS.mean(0)).float()[np.random.default_rng(0).permutation(1797)]
+    rows = torch.nn.functional.normalize(rows)
+    cosines, found = approximate_neighbours(rows, 13, candidates=150)
+    exact = rows.double() @ rows.double().T
+    torch.testing.assert_close(cosines, exact.gather(1, found).float())
+    assert (found.sort(1).values.diff(dim=1) > 0).all()
+    assert (found[:, :, None] == exact.topk(13).indices[:, None]).any(2).float().mean() > 0.98
+
+
+def test_the_approximate_search_copes_with_equal_rows():
+    cosines, found = approximate_neighbours(torch.eye(3).repeat(200, 1), 5, candidates=50)
+    assert (cosines == 1).all() and (found % 3 == torch.arange(600)[:, None] % 3).all()
+
+
+def test_the_paths_for_many_rows_give_the_same_answers(monkeypatch):
+    model = SelfConsistentClassifier().fit(*labelled_digits(3, 0))
+    expected = model.predict(QUERIES)
+    monkeypatch.setattr(loop, "_EXACT_SEARCH_ROWS", 0)
+    monkeypatch.setattr(loop, "_VALUES_PER_GROUP", 2500)
+    assert (model.predict(QUERIES) == expected).mean() > 0.99
 
 
 @pytest.mark.parametrize("operator", spins.OPERATORS)
@@ -71,15 +98,15 @@ def test_a_row_is_taken_out_of_its_own_class_mean(points):
     assert head.cosines(whitened, members)[0, 0] == pytest.approx(float(row @ others.T), abs=1e-5)
 
 
-def test_trust_goes_to_whichever_is_right():
+def test_the_blend_favours_whichever_is_right():
     generator, labels = torch.Generator().manual_seed(0), torch.arange(500) % 5
     right, wrong = torch.randn(2, 500, 5, generator=generator)
     right += 3 * torch.nn.functional.one_hot(labels)
-    assert Trust.measure(right, wrong, labels, 0.0).share > 0.8
-    assert Trust.measure(wrong, right, labels, 0.0).share < 0.2
+    assert Blend.measure(right, wrong, labels, 0.0).share > 0.8
+    assert Blend.measure(wrong, right, labels, 0.0).share < 0.2
 
 
-def test_one_label_a_class_goes_far_beyond_the_probe():
+def test_one_label_per_class_goes_far_beyond_the_probe():
     assert lead_over_the_probe(1) > 10
 
 
@@ -90,6 +117,56 @@ def test_many_labels_keep_the_probes_accuracy():
 @pytest.mark.parametrize("asked", [TRUTH < 5, (TRUTH == 3) | (np.arange(len(TRUTH)) % 10 == 0)])
 def test_no_class_balance_is_assumed(asked):
     assert lead_over_the_probe(5, asked) > -1
+
+
+@pytest.mark.parametrize("call", ["one class", "one image", "mostly unknown"])
+def test_bad_company_is_no_worse_than_none(call):
+    """The model knows five digits, from one label each."""
+    known, leads = np.flatnonzero(TRUTH < 5), []
+    calls = {
+        "one class": [np.flatnonzero(digit == TRUTH) for digit in range(5)],
+        "one image": known[:10, None],
+        "mostly unknown": [np.r_[known[:45], np.flatnonzero(TRUTH >= 5)]],
+    }[call]
+    rows = np.concatenate(calls)
+    for seed in range(4):
+        X, y = (part[:5] for part in labelled_digits(1, seed))
+        model = SelfConsistentClassifier().fit(X, y)
+        together = np.concatenate([model.predict(QUERIES[each]) for each in calls])
+        alone = SelfConsistentClassifier("inductive").fit(X, y).predict(QUERIES[rows])
+        right = (np.stack([together, alone]) == TRUTH[rows])[:, TRUTH[rows] < 5].mean(1)
+        leads.append(right[0] - right[1])
+    assert np.mean(leads) > -0.01
+
+
+@pytest.mark.parametrize("mode", ["transductive", "inductive"])
+def test_class_weights_multiply_the_probabilities(mode):
+    X, y = labelled_digits(3, 0)
+    plain = SelfConsistentClassifier(mode).fit(X, y).predict_proba(QUERIES[:100])
+    model = SelfConsistentClassifier(mode, class_weight={3: 5, 4: 0}).fit(X, y)
+    expected = plain * [1, 1, 1, 5, 0, 1, 1, 1, 1, 1]
+    for each in model, restore_estimator(model.state()):
+        found = each.predict_proba(QUERIES[:100])
+        np.testing.assert_allclose(found, expected / expected.sum(1, keepdims=True), atol=1e-9)
+
+
+def test_its_probe_is_the_linear_probe():
+    given = *labelled_digits(8, 0), QUERIES[:200], TRUTH[:200]
+    ours, probe = SelfConsistentClassifier().fit(*given), LinearProbe().fit(*given)
+    found = ours.probe_.logits(ours.scale_(torch.tensor(QUERIES))).softmax(1)
+    np.testing.assert_allclose(found, probe.predict_proba(QUERIES), atol=0.01)
+
+
+@pytest.mark.parametrize("mode", ["transductive", "inductive"])
+def test_a_model_of_version_1_keeps_its_predictions(mode):
+    """The file was written by release 0.1.0, and must not be written again."""
+    stored = torch.load(Path(__file__).with_name("self_consistent_version_1.pt"))
+    model, queries = restore_estimator(stored[mode]["state"]), stored["queries"]
+    for each in model, restore_estimator(model.state()):
+        np.testing.assert_allclose(each.predict_proba(queries), stored[mode]["all"], atol=1e-4)
+        np.testing.assert_allclose(
+            each.predict_proba(queries[:1]), stored[mode]["first"], atol=1e-4
+        )
 
 
 def test_unlabelled_rows_help_the_inductive_mode_however_they_are_given():

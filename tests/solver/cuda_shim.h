@@ -1,5 +1,7 @@
 // Runs CUDA source on the CPU, for tests. Each CUDA thread is a coroutine that runs until its next
 // barrier or shuffle. Threads take turns in alternating order, so a missing barrier reads stale data.
+#undef _FORTIFY_SOURCE  // its longjmp refuses to change stacks
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include <algorithm>
@@ -36,14 +38,28 @@ inline int atomicAdd(int* address, int value) {
 namespace shim {
 enum State { READY, AT_SHUFFLE, AT_BARRIER, DONE };
 constexpr size_t STACK = 1 << 16;
-static ucontext_t scheduler, contexts[1024];
+// A switch by ucontext makes a system call, so ucontext only gives each thread its stack.
+static jmp_buf scheduler, contexts[1024];
 static State states[1024];
 static double offered[1024], exchanged[1024];
 static std::function<void()> body;
 
+__attribute__((noinline)) void jump(jmp_buf from, jmp_buf to) {
+    if (!_setjmp(from)) _longjmp(to, 1);
+}
+
 inline void wait(State state) {
     states[threadIdx.x] = state;
-    swapcontext(&contexts[threadIdx.x], &scheduler);
+    jump(contexts[threadIdx.x], scheduler);
+}
+
+// Leaves the current thread waiting at the start of the kernel.
+__attribute__((noinline)) void start(char* stack) {
+    ucontext_t context;
+    getcontext(&context);
+    context.uc_stack = {stack, 0, STACK};
+    makecontext(&context, [] { wait(READY), body(), wait(DONE); }, 0);
+    if (!_setjmp(scheduler)) setcontext(&context);
 }
 
 inline bool all(unsigned first, unsigned count, State state) {
@@ -54,12 +70,7 @@ inline bool all(unsigned first, unsigned count, State state) {
 inline bool run_block(char* stacks) {
     const unsigned threads = blockDim.x;
     draws = 0;
-    for (unsigned t = 0; t < threads; ++t) {
-        getcontext(&contexts[t]);
-        contexts[t].uc_stack = {stacks + t * STACK, 0, STACK};
-        makecontext(&contexts[t], [] { body(), wait(DONE); }, 0);
-        states[t] = READY;
-    }
+    for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) start(stacks + threadIdx.x * STACK);
     for (unsigned phase = blockIdx.x;; ++phase) {
         // A warp goes all the way to the next barrier before another one starts.
         for (unsigned w = 0; w < threads; w += 32) {
@@ -68,7 +79,7 @@ inline bool run_block(char* stacks) {
                 std::copy_n(offered + first, 32, exchanged + first);
                 for (unsigned lane = 0; lane < 32; ++lane) {
                     threadIdx.x = first + (phase % 3 ? lane : 31 - lane);
-                    if (states[threadIdx.x] != DONE) swapcontext(&scheduler, &contexts[threadIdx.x]);
+                    if (states[threadIdx.x] != DONE) jump(scheduler, contexts[threadIdx.x]);
                 }
             } while (all(first, 32, AT_SHUFFLE));
         }

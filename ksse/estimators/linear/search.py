@@ -111,11 +111,6 @@ def choose(
     return choice if len(classes) == all_classes else replace(choice, start=None)
 
 
-def choose_penalty(problem: LogisticProblem, held: Sample, channels: int) -> Choice:
-    """For rows that are scaled already, to a variance of about 1 in each of `channels`."""
-    return _Trial(STANDARDISED, _DEFAULT_PENALTY * channels, 0, [problem], [held]).best()
-
-
 def _search_classes(labels: np.ndarray, validation: Sample | None) -> np.ndarray:
     """Those that come first in hash order, so that their names and order play no part."""
     classes, first = np.unique(labels, return_index=True)

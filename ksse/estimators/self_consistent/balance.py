@@ -1,9 +1,9 @@
-"""Class proportions: held to the labelled rows' only as far as the data show that they match.
+"""Class proportions, pulled towards the labelled rows' as far as the data show that they match.
 
 A head fitted to a few labels favours some classes, and evening out its counts mends that. But if
 the unlabelled rows really are skewed, evening out is the mistake. The two cases differ in the
 mean of the unlabelled rows, which a skew moves away from the labelled rows' mean along the axes
-that part the classes, whatever any head thinks.
+that separate the classes. That test does not depend on the head's bias.
 """
 
 from dataclasses import dataclass
@@ -15,9 +15,9 @@ from ksse.estimators.self_consistent.discriminant import Discriminant
 
 # Skew is the squared coefficient of variation of the proportions: 1 if half the classes are absent.
 _SKEWS = torch.logspace(-2.5, 1, 15, dtype=torch.float64)
-_HEAD_SKEW = 0.08  # about what a head's own bias amounts to; a real skew beyond it is left alone
+_HEAD_SKEW = 0.08  # typical of a head's own bias; a larger skew is taken to be real
 _CLEAR_SKEW = 0.3
-_ROWS_TO_COUNT = 3  # a class; the counts of fewer are mostly chance
+_ROWS_TO_COUNT = 3  # per class; smaller counts are mostly chance
 _SWEEPS = 6
 _LOG_FLOOR = -30.0
 
@@ -38,7 +38,7 @@ class Balance:
             return cls(0.0, 0 * shares, 0.0)
         shift = head.whitening @ (points[known:].mean(0) - points[:known].mean(0))
         means = ((head.means - shares @ head.means) * shares[:, None].sqrt()).cpu().double()
-        # Along each axis that parts the classes, the shift is Gaussian: noise, plus skew.
+        # Along each axis that separates the classes, the shift is Gaussian: noise, plus skew.
         between, mixtures = torch.linalg.eigh(means @ means.T)
         between = between.clamp_(min=1e-9)
         squared_shift = (mixtures.T @ (means @ shift.cpu().double())).square() / between

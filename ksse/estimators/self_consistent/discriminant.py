@@ -1,4 +1,4 @@
-"""The loop's head: the cosine to each class's mean, once the spread within classes is round."""
+"""The loop's head: the cosine to each class's mean, after whitening within classes."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -26,7 +26,7 @@ class Discriminant:
         masses = members.sum(0)
         means = inner_products(members.T, points.T) / masses[:, None]
         within = (moments - inner_products(means.T * masses, means.T)) / masses.sum()
-        # With one row a class there is no spread at all, and the floor stands in for it.
+        # One row per class has no spread, so a floor takes its place.
         level = max(float(within.trace()), 1e-4 * float(moments.trace() / masses.sum()), TINY)
         estimated = (1 - _LEAST_SHRINKAGE) * (size - classes) / (size - classes + dimensions)
         within *= estimated
@@ -49,7 +49,7 @@ class Discriminant:
     def cosines(self, whitened: torch.Tensor, members: torch.Tensor | None = None) -> torch.Tensor:
         """(N, K). Given the `members` it was fitted on, each row is first taken out of the means.
 
-        That is the self-interaction correction: a wrong guess must not confirm itself.
+        This self-interaction correction keeps a wrong guess from confirming itself.
         """
         means, lift = self.means.to(whitened), self.height**2
         cross = inner_products(whitened, means).add_(lift)
@@ -64,5 +64,5 @@ class Discriminant:
 
 
 def second_moments(points: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-    """The sum of weight * x x^T. Rows keep their total weight, so it outlasts the loop."""
+    """The sum of weight * x x^T. It is computed once, as a row's total weight never changes."""
     return inner_products(points.T * weights, points.T)

@@ -19,7 +19,7 @@ TINY = 1e-12
 
 @dataclass(frozen=True)
 class RobustScaling:
-    """Keeps a few large values, or a few loud channels, from deciding every distance."""
+    """Keeps a few large values, or a few wide channels, from dominating every distance."""
 
     longest: float
     floor: torch.Tensor | None  # (D,) one-sided channels grow as the root of their height above it
@@ -28,13 +28,13 @@ class RobustScaling:
 
     @classmethod
     def of_rows(cls, rows: torch.Tensor) -> Self:
-        sample = _evenly(rows, _STATISTIC_ROWS).clone()
+        sample = evenly(rows, _STATISTIC_ROWS).clone()
         longest = _LONGEST_ROW * typical(sample.norm(dim=1))
         floor = sample.amin(0) if _is_one_sided(_shorten(sample, longest)) else None
         _compress(sample, longest, floor)
         centre = sample.mean(0)
         variance = sample.sub_(centre).square_().mean(0)
-        # Halfway to standardised: loud channels are damped, and quiet ones are not blown up.
+        # Halfway to standardised: wide channels are damped, and narrow ones are not magnified.
         return cls(longest, floor, centre, (variance + typical(variance)).rsqrt_())
 
     def in_place(self, rows: torch.Tensor) -> torch.Tensor:
@@ -60,7 +60,7 @@ def _compress(rows: torch.Tensor, longest: float, floor: torch.Tensor | None) ->
 
 
 def _is_one_sided(sample: torch.Tensor) -> bool:
-    """As pooled activations are. A root would only blur symmetric channels."""
+    """Whether channels are skewed like pooled activations. Symmetric ones need no root."""
     centred = sample - sample.mean(0)
     variance = centred.square().mean(0)
     skews = centred.mul_(variance.rsqrt()).pow_(3).mean(0)  # NaN for a constant channel
@@ -73,7 +73,7 @@ def on_sphere(points: torch.Tensor, height: float) -> torch.Tensor:
 
 
 def sphere_height(mean_square_length: float, dimensions: int) -> float:
-    """In many dimensions only directions matter. In a few, a height keeps lengths apart too."""
+    """The extra coordinate. It is large in few dimensions, where lengths tell classes apart too."""
     return max(4 * mean_square_length**0.5 / dimensions, TINY)
 
 
@@ -86,8 +86,8 @@ def principal_axes(rows: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.
     if rows.shape[1] <= count:
         span = torch.eye(rows.shape[1], device=rows.device)
     else:
-        sample = _evenly(rows, _AXIS_ROWS)
-        span = _evenly(sample, count)
+        sample = evenly(rows, _AXIS_ROWS)
+        span = evenly(sample, count)
         if len(sample) > count:
             span = inner_products(inner_products(span, sample), sample.T)
         span = _orthonormal(span)
@@ -97,9 +97,9 @@ def principal_axes(rows: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.
 
 
 def half_whitened(points: torch.Tensor) -> torch.Tensor:
-    """Where to look for neighbours before any class is known.
+    """The points for the first neighbour search, before any class is known.
 
-    Raw lengths let a few axes drown the rest; whitened ones count noise as much as signal.
+    Without whitening a few axes dominate. With full whitening noise counts as much as signal.
     """
     variance = points.square().mean(0)
     variance += 1e-4 * variance.mean() + TINY
@@ -108,7 +108,7 @@ def half_whitened(points: torch.Tensor) -> torch.Tensor:
     return on_sphere(points * factor, height)
 
 
-def _evenly(rows: torch.Tensor, count: int) -> torch.Tensor:
+def evenly(rows: torch.Tensor, count: int) -> torch.Tensor:
     if len(rows) <= count:
         return rows
     return rows[torch.arange(count, device=rows.device) * len(rows) // count]

@@ -1,12 +1,12 @@
 """The Kohn-Sham loop: the head sets a field, the spins respond, and the head is fitted again."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
-from torch.nn.functional import one_hot
 
-from ksse.estimators.neighbours import nearest_neighbours
+from ksse.estimators.neighbours import nearest_neighbours, nearest_of
 from ksse.estimators.self_consistent import spins
 from ksse.estimators.self_consistent.balance import Balance
 from ksse.estimators.self_consistent.discriminant import Discriminant, second_moments
@@ -19,17 +19,22 @@ from ksse.estimators.self_consistent.geometry import (
 
 MARGIN = 3.0  # the mean lead of a row's best class over its second, in nats
 _NEAREST_TO_CRITICAL = 0.95
-_SHARPNESS = 2.0  # memberships are m to this power, because the graph blurs them
-_FIRST_SHARPNESS = 1.3  # the labels alone are less sure
-_COOLING_ROUNDS = 3  # the field grows to full strength over these, so that early errors can melt
+_MEMBERSHIP_POWER = 2.0  # memberships are m to this power, because the graph blurs them
+_FIRST_POWER = 1.3  # lower, because the labels alone are less certain
+_RAMP_ROUNDS = 3  # the field grows over these rounds, so that early errors can still be undone
 _GUESSES_IN_HEAD = 8  # a class's unlabelled rows together weigh at most this many labels...
 _GUESSES_IN_FIELD = 20  # ...and this many as sources on the graph
 _CANDIDATES_PER_NEIGHBOUR = 3
-_SETTLED = 0.02  # the mean share of a row's membership that moved in the last round
+_CONVERGED = 0.02  # the mean share of a row's membership that moved in the last round
 _MAX_ROUNDS = 20
 _LABEL_TOLERANCE = 3e-3  # tighter than the field's: far from a label, m is tiny
 _FIELD_TOLERANCE = 3e-2
 _FLOOR = 1e-9
+_VALUES_PER_GROUP = 1 << 24  # of the (N, K) matrices, solved together
+_EXACT_SEARCH_ROWS = 12_000
+_LIVE_MATRICES = 7  # of shape (N, K), at the loop's peak
+
+_Positions = tuple[torch.Tensor, torch.Tensor]  # the labelled rows, and their classes
 
 
 @dataclass(frozen=True)
@@ -39,13 +44,14 @@ class LoopSettings:
     components: int
     operator: str
     backend: str
+    exact: bool = False  # search all pairs and solve all classes at once, however many there are
 
 
 @dataclass(frozen=True)
 class GroundState:
-    """Where the loop settled, with all that is needed to score a row that comes later."""
+    """The loop's fixed point, with all that is needed to score a row that comes later."""
 
-    tempering: RobustScaling
+    scaling: RobustScaling
     axes: torch.Tensor  # (d, D)
     head: Discriminant
     gain: float  # turns the head's cosines into logits
@@ -66,7 +72,7 @@ class GroundState:
 
         Each comes from its own row of H m = field, with the nodes held still.
         """
-        whitened = self.head.whiten(self.tempering.in_place(rows) @ self.axes.to(rows).T)
+        whitened = self.head.whiten(self.scaling.in_place(rows) @ self.axes.to(rows).T)
         field = (self.gain * self.head.cosines(whitened) + self.head_bias.to(whitened)).softmax(1)
         cosines, nodes = nearest_neighbours(
             self.head.directions(whitened),
@@ -82,13 +88,15 @@ class GroundState:
         return _log(field) + self.bias.to(field)
 
     def state(self) -> dict[str, Any]:
-        parts = {name: _on_host(vars(getattr(self, name))) for name in ("tempering", "head")}
-        return {**_on_host(vars(self)), **parts}
+        fields = _on_host(vars(self))
+        scaling, head = (_on_host(vars(fields.pop(name))) for name in ("scaling", "head"))
+        return {**fields, "tempering": scaling, "head": head}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        tempering, head = RobustScaling(**state["tempering"]), Discriminant(**state["head"])
-        return cls(**{**state, "tempering": tempering, "head": head})
+        fields = dict(state)
+        scaling, head = RobustScaling(**fields.pop("tempering")), Discriminant(**fields.pop("head"))
+        return cls(scaling=scaling, head=head, **fields)
 
 
 def self_consistent_field(
@@ -96,11 +104,12 @@ def self_consistent_field(
 ) -> GroundState:
     """Run the loop on `rows` (N, D), overwriting them. The first carry `labels`, of every class."""
     known, device, labels = len(labels), rows.device, labels.to(rows.device)
-    truth = one_hot(labels, settings.classes).float()
+    labelled = torch.arange(known, device=device), labels
+    groups = 1 if settings.exact else math.ceil(len(rows) * settings.classes / _VALUES_PER_GROUP)
     guesses = (len(rows) - known) / settings.classes
     fraction = critical_fraction(known / settings.classes, guesses)
-    tempering = RobustScaling.of_rows(rows)
-    axes, points = principal_axes(tempering.in_place(rows), settings.components)
+    scaling = RobustScaling.of_rows(rows)
+    axes, points = principal_axes(scaling.in_place(rows), settings.components)
     weights = torch.ones(len(rows), device=device)
     weights[:known] = max(1, guesses / _GUESSES_IN_HEAD)
     moments = second_moments(points, weights)
@@ -112,57 +121,71 @@ def self_consistent_field(
         )
 
     def refit(memberships: torch.Tensor) -> tuple[Discriminant, torch.Tensor]:
-        memberships[:known] = truth
-        members = memberships * weights[:, None]
+        members = _with_labels(memberships, labelled, 1) * weights[:, None]
         return Discriminant.fit(points, members, moments), members
 
     # The labels alone give the first field, on a graph that knows no classes yet.
     count = settings.neighbours
-    cosines, candidates = spins.shortlist(half_whitened(points), _CANDIDATES_PER_NEIGHBOUR * count)
+    exact = settings.exact or len(rows) <= _EXACT_SEARCH_ROWS
+    cosines, candidates = spins.shortlist(
+        half_whitened(points), _CANDIDATES_PER_NEIGHBOUR * count, exact
+    )
     field = points.new_zeros(len(rows), settings.classes)
-    field[:known] = truth * (known / settings.classes / truth.sum(0))
-    scores = _log(response(cosines[:, :count], candidates[:, :count])(field, _LABEL_TOLERANCE))
-    balance = Balance.infer(points, labels, _first_head(points, scores, truth))
-    memberships, _ = balance(_FIRST_SHARPNESS * scores, known)
+    field[labelled] = (known / settings.classes / labels.bincount().float())[labels]
+    respond = response(cosines[:, :count], candidates[:, :count])
+    scores = _log(respond(field, _LABEL_TOLERANCE, None, groups))
+    balance = Balance.infer(points, labels, _first_head(points, scores, labelled))
+    memberships, _ = balance(scores.mul_(_FIRST_POWER), known)
+    del scores, field
 
-    respond, magnetisation, rounds = None, None, 0
+    magnetisation, rounds = None, 0
     while True:
         head, members = refit(memberships)
         whitened = head.whiten(points)
-        if respond is None:  # the couplings follow the classes too: neighbours by the head's metric
-            respond = response(*spins.nearest_of(head.directions(whitened), candidates, count))
+        if not rounds:  # the neighbours are chosen again, in the head's metric
+            directions = head.directions(whitened)
+            respond = response(*nearest_of(directions, directions, candidates, count))
         cosines = head.cosines(whitened, members)
-        gain = MARGIN * min(1, (rounds + 1) / _COOLING_ROUNDS) / _typical_margin(cosines, known)
-        field, head_bias = balance(gain * cosines, known)
-        field[:known] = truth * max(1, guesses / _GUESSES_IN_FIELD)
-        magnetisation = respond(field, _FIELD_TOLERANCE, magnetisation)
+        gain = MARGIN * min(1, (rounds + 1) / _RAMP_ROUNDS) / _typical_margin(cosines, known)
+        field, head_bias = balance(cosines.mul_(gain), known)
+        del members, cosines
+        _with_labels(field, labelled, max(1, guesses / _GUESSES_IN_FIELD))
+        magnetisation = respond(field, _FIELD_TOLERANCE, magnetisation, groups)
+        del field
         previous = memberships
-        memberships, bias = balance(_SHARPNESS * _log(magnetisation), known)
+        memberships, bias = balance(_log(magnetisation).mul_(_MEMBERSHIP_POWER), known)
         moved = float(torch.dist(memberships[known:], previous[known:], 1))
         moved /= 2 * max(len(rows) - known, 1)
+        del previous
         rounds += 1
-        if rounds >= _COOLING_ROUNDS and (moved <= _SETTLED or rounds == _MAX_ROUNDS):
+        if rounds >= _RAMP_ROUNDS and (moved <= _CONVERGED or rounds == _MAX_ROUNDS):
             break
     return GroundState(
-        tempering,
+        scaling,
         axes,
         head,
         gain,
         head_bias,
         head.directions(whitened),
         magnetisation,
-        bias / _SHARPNESS,
+        bias / _MEMBERSHIP_POWER,
         respond.beta,
         balance.skewed,
         rounds,
     )
 
 
-def critical_fraction(labels: float, guesses: float) -> float:
-    """How near to critical to work, given the labelled and unlabelled rows a class.
+def working_memory(rows: int, channels: int, settings: LoopSettings) -> int:
+    """About the most bytes that the loop holds, its input included."""
+    per_row = channels + 5 * min(channels, settings.components) + _LIVE_MATRICES * settings.classes
+    return 4 * (rows * per_row + 8 * min(rows * max(channels, settings.classes), _VALUES_PER_GROUP))
 
-    Near it, a label reaches far, which pays where labels are rare. And a class of one or two rows
-    has only wrong neighbours.
+
+def critical_fraction(labels: float, guesses: float) -> float:
+    """How near to critical to work, given the labelled and unlabelled rows per class.
+
+    Near it a label reaches far, which helps where labels are rare. The fraction falls for classes
+    of one or two rows, because their neighbours belong to other classes.
     """
     reach = (1 + guesses / (guesses + labels)) / 2
     return _NEAREST_TO_CRITICAL * reach * (labels + guesses) / (labels + guesses + 2)
@@ -181,10 +204,17 @@ def _typical_margin(scores: torch.Tensor, known: int) -> float:
     return max(float(total) / (len(leads) - known + 1), _FLOOR)
 
 
-def _first_head(points: torch.Tensor, scores: torch.Tensor, truth: torch.Tensor) -> Discriminant:
+def _with_labels(matrix: torch.Tensor, labelled: _Positions, value: float) -> torch.Tensor:
+    """Set the labelled rows, in place, to `value` in their own class and 0 in the others."""
+    matrix[: len(labelled[0])] = 0
+    matrix[labelled] = value
+    return matrix
+
+
+def _first_head(points: torch.Tensor, scores: torch.Tensor, labelled: _Positions) -> Discriminant:
     """Unweighted and on nearly hard guesses, so that its spread is that of single rows."""
-    members = (2 * _SHARPNESS * scores).log_softmax(1).clamp_(min=-30).exp_()
-    members[: len(truth)] = truth
+    members = (2 * _MEMBERSHIP_POWER * scores).log_softmax(1).clamp_(min=-30).exp_()
+    _with_labels(members, labelled, 1)
     return Discriminant.fit(points, members, second_moments(points, members.sum(1)))
 
 

@@ -9,14 +9,13 @@ import numpy as np
 import torch
 
 from ksse.arrays import row_chunks
-from ksse.digests import row_hashes
+from ksse.digests import positions
 from ksse.estimators.dense import gather
 from ksse.estimators.labelled import LabelledRows
 from ksse.estimators.sampling import stratified_subset
 from ksse.estimators.scaling import ChannelScale
 
 UNLABELLED = -1
-_HOST = torch.device("cpu")
 
 
 def sortable_labels(y: Any) -> Any:
@@ -28,7 +27,7 @@ def sortable_labels(y: Any) -> Any:
 
 
 def unlabelled_class(classes: np.ndarray) -> int | None:
-    """The place of -1 among `classes`. Beside +1 alone it is a class, as is the custom."""
+    """The place of -1 among `classes`. Beside +1 alone it is a class, as in binary data."""
     names = classes.tolist()
     marks = (place for place, name in enumerate(names) if name in (UNLABELLED, str(UNLABELLED)))
     return None if names == [UNLABELLED, 1] else next(marks, None)
@@ -43,33 +42,31 @@ def without_class(labelled: LabelledRows, number: int) -> LabelledRows:
 class Nodes:
     """Labelled rows and then distinct unlabelled ones, in an order that their values decide."""
 
-    rows: torch.Tensor  # (N, D) float32, scaled
+    rows: torch.Tensor  # (N, D) float32, scaled, and where the training features were
     labels: torch.Tensor  # (L,) of the first rows
     hashes: np.ndarray  # (N,) of the rows as they were given
 
     @classmethod
-    def of_labelled(cls, train: LabelledRows, scale: ChannelScale, seed: int, limit: int) -> Self:
+    def of_labelled(cls, train: LabelledRows, scale: ChannelScale, limit: int) -> Self:
         """At most `limit` rows, in the classes' proportions, but one of every class."""
         train = train[stratified_subset(train.labels, max(limit, train.labels.max() + 1))]
-        shape = len(train), train.features.shape[1]
-        hashes = [row_hashes(chunk, seed) for chunk in row_chunks(train.features, train.rows)]
-        rows = gather(scale.chunks(train.features, train.rows, _HOST), shape, _HOST)
-        return cls(rows, torch.from_numpy(train.labels), np.concatenate(hashes))
+        shape, device = (len(train), train.features.shape[1]), train.features.device
+        rows = gather(scale.chunks(train.features, train.rows, device), shape, device)
+        return cls(rows, torch.from_numpy(train.labels), train.hashes)
 
     def with_unlabelled(
-        self, features: torch.Tensor, scale: ChannelScale, seed: int, limit: int
+        self, features: torch.Tensor, hashes: np.ndarray, scale: ChannelScale, limit: int
     ) -> Self:
         """Filled up to `limit` rows from those of `features` that are not here yet."""
-        hashes, distinct = np.unique(row_hashes(features, seed), return_index=True)
+        hashes, distinct = np.unique(hashes, return_index=True)
         new = np.flatnonzero(self.find(hashes) < 0)[: max(limit - len(self.rows), 0)]
-        rows = self.followed_by(scale.chunks(features, distinct[new], _HOST), len(new), _HOST)
+        device = self.rows.device
+        rows = self.followed_by(scale.chunks(features, distinct[new], device), len(new), device)
         return replace(self, rows=rows, hashes=np.concatenate([self.hashes, hashes[new]]))
 
     def find(self, hashes: np.ndarray) -> np.ndarray:
         """The first node with each of `hashes`, or -1."""
-        known, first = np.unique(self.hashes, return_index=True)
-        places = np.searchsorted(known, hashes).clip(max=len(known) - 1)
-        return np.where(known[places] == hashes, first[places], -1)
+        return positions(hashes, self.hashes)
 
     def followed_by(
         self, chunks: Iterable[torch.Tensor], count: int, device: torch.device
@@ -80,7 +77,7 @@ class Nodes:
 
     def state(self) -> dict[str, torch.Tensor]:
         hashes = torch.from_numpy(self.hashes.view(np.uint8).copy())
-        return {"rows": self.rows, "labels": self.labels, "hashes": hashes}
+        return {"rows": self.rows.cpu(), "labels": self.labels, "hashes": hashes}
 
     @classmethod
     def from_state(cls, state: dict[str, torch.Tensor]) -> Self:

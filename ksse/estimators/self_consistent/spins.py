@@ -1,6 +1,5 @@
 """Spins on a nearest-neighbour graph, and their linear response to a field."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,7 +9,7 @@ from scipy import sparse
 from torch.nn.functional import embedding_bag
 
 from ksse.errors import ConvergenceError
-from ksse.estimators.neighbours import nearest_neighbours
+from ksse.estimators.neighbours import approximate_neighbours, nearest_neighbours
 from ksse.estimators.self_consistent.geometry import TINY
 from ksse.solver import critical_point
 
@@ -24,33 +23,17 @@ _CRITICAL_TOLERANCE = 5e-3
 _MAX_STEPS = 1_000
 
 
-def shortlist(points: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Cosines and rows (N, count) of each unit row's nearest other rows, nearest first."""
-    cosines, rows = nearest_neighbours(points, points, count + 1, points.device)
-    itself = rows == torch.arange(len(rows), device=rows.device)[:, None]
-    itself[:, -1] |= ~itself.any(1)  # crowded out by its own duplicates
-    return cosines[~itself].view(len(rows), -1), rows[~itself].view(len(rows), -1)
-
-
-def nearest_of(
-    points: torch.Tensor, candidates: torch.Tensor, count: int
+def shortlist(
+    points: torch.Tensor, count: int, exact: bool = True
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """As `shortlist`, among each row's `candidates` only: linear in N, not quadratic."""
-    size, width = candidates.shape
-    columns = candidates.sort(1).values
-    starts = torch.arange(size + 1, device=points.device) * width
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-        pattern = torch.sparse_csr_tensor(
-            starts,
-            columns.flatten(),
-            points.new_zeros(size * width),
-            (size, size),
-            check_invariants=False,
-        )
-    products = torch.sparse.sampled_addmm(pattern, points, points.T).values()
-    cosines, order = products.view(size, width).topk(min(count, width))
-    return cosines, columns.gather(1, order)
+    """Cosines and rows (N, count) of each unit row's nearest other rows, nearest first."""
+    if exact:
+        cosines, rows = nearest_neighbours(points, points, count + 1, points.device)
+    else:
+        cosines, rows = approximate_neighbours(points, count + 1)
+    itself = rows == torch.arange(len(rows), device=rows.device)[:, None]
+    itself[:, -1] |= ~itself.any(1)  # a row with many duplicates may not find itself
+    return cosines[~itself].view(len(rows), -1), rows[~itself].view(len(rows), -1)
 
 
 def neighbour_weights(cosines: torch.Tensor) -> torch.Tensor:
@@ -60,7 +43,7 @@ def neighbour_weights(cosines: torch.Tensor) -> torch.Tensor:
 
 
 def couplings(cosines: torch.Tensor, neighbours: torch.Tensor) -> sparse.csr_array:
-    """Symmetric J, divided by the root of both ends' degrees so that no hub orders first."""
+    """Symmetric J, divided by the root of both ends' degrees so that no mode sits on a hub."""
     size, count = neighbours.shape
     weights = neighbour_weights(cosines).flatten().cpu().numpy()
     starts = np.arange(size + 1) * count
@@ -118,9 +101,22 @@ class Response:
         return cls(beta, *(torch.from_numpy(array).to(device) for array in arrays))
 
     def __call__(
-        self, field: torch.Tensor, tol: float, start: torch.Tensor | None = None
+        self, field: torch.Tensor, tol: float, start: torch.Tensor | None = None, groups: int = 1
     ) -> torch.Tensor:
-        """m (N, classes) to a relative residual of `tol`: conjugate gradients, all at once."""
+        """m (N, classes) to a relative residual of `tol`. It may overwrite `start`.
+
+        The classes are solved in `groups` parts, which divides the working memory.
+        """
+        if groups == 1:
+            return self._conjugate_gradients(field, tol, start)
+        result = torch.empty_like(field) if start is None else start
+        for part, out in zip(field.chunk(groups, 1), result.chunk(groups, 1), strict=True):
+            out.copy_(self._conjugate_gradients(part, tol, None if start is None else out))
+        return result
+
+    def _conjugate_gradients(
+        self, field: torch.Tensor, tol: float, start: torch.Tensor | None
+    ) -> torch.Tensor:
         target = field * self.scaling
         solution = target.clone() if start is None else start / self.scaling
         residual = target - self._apply(solution)
@@ -138,7 +134,7 @@ class Response:
         raise ConvergenceError(f"the graph's response did not converge in {_MAX_STEPS} steps")
 
     def _apply(self, vectors: torch.Tensor) -> torch.Tensor:
-        # A sparse product by another name: unlike torch.sparse's, it repeats its bits on a GPU.
+        # This is a sparse product. Unlike torch.sparse's, it sums in a fixed order on a GPU.
         pulled = embedding_bag(
             self.columns, vectors, self.starts[:-1], mode="sum", per_sample_weights=self.values
         )
