@@ -10,6 +10,8 @@ import pytest
 
 from ksse.cli.arguments import SUBCOMMANDS
 from ksse.cli.main import main
+from ksse.features import api
+from tests.data.pictures import TINY, class_folders
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -31,6 +33,11 @@ def commands(page):
 )
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    class_folders(tmp_path / "photos")
+    (class_folders(tmp_path / "more") / "dog").rename(tmp_path / "new_photos")
+    # No test downloads, so a backbone that is given by name becomes a tiny untrained one.
+    described = api.as_backbone
+    monkeypatch.setattr(api, "as_backbone", lambda b: TINY if isinstance(b, str) else described(b))
     module = ModuleType("example")
     monkeypatch.setitem(sys.modules, module.__name__, module)
     for block in blocks(page, "python"):

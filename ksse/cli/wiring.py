@@ -103,7 +103,9 @@ def _set_and_check(estimator: Any, parameters: dict[str, Any]) -> None:
         graph, size = estimator.graph, estimator.graph_size
         if size is not None or isinstance(graph, Graph):
             size = whole_number(getattr(graph, "size", size), "graph.size", minimum=3)
-            build_graph(graph, size, estimator.column_weight, estimator.random_state)
+            build_graph(
+                graph, size, estimator.column_weight, estimator.random_state, estimator.protocol
+            )
 
 
 def _ksse_parameters(config: dict[str, Any], run: Run) -> dict[str, Any]:

@@ -135,10 +135,10 @@ def test_mixing_is_a_rotation_that_can_be_undone():
     np.testing.assert_allclose(values.unmixed(mixed.float()), values.scale(X), atol=1e-3)
 
 
-def test_the_readout_is_the_least_squares_cubic():
+def test_the_readout_is_the_least_squares_polynomial():
     rng = np.random.default_rng(0)
     embedding = rng.normal(size=(300, 3)).astype(np.float32)
     values = np.sinh(embedding) + rng.normal(size=(300, 3))
     found = Readout.fit(torch.tensor(embedding), torch.tensor(values))(torch.tensor(embedding))
     for y, x, column in zip(embedding.T, values.T, found.T, strict=True):
-        np.testing.assert_allclose(column, np.polynomial.Polynomial.fit(y, x, 3)(y), atol=2e-3)
+        np.testing.assert_allclose(column, np.polynomial.Polynomial.fit(y, x, 5)(y), atol=2e-3)

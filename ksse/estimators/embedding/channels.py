@@ -19,7 +19,7 @@ _ROWS_FOR_SPREADS = 10  # with this many rows, a small spread is moved halfway t
 # Channels above this kurtosis are sparse. They are mixed if they are many, and a large share.
 _SPARSE_KURTOSIS, _FEWEST_SPARSE, _SPARSE_SHARE = 20, 16, 0.25
 _KURTOSIS_ROWS = 4_096
-_DEGREE = 3
+_DEGREE = 5
 
 
 @dataclass(frozen=True)
@@ -98,11 +98,11 @@ class NodeValues:
 
 @dataclass(frozen=True)
 class Readout:
-    """For each channel, the cubic that best gives a node's value from its embedding."""
+    """For each channel, the polynomial that best gives a node's value from its embedding."""
 
-    middle: torch.Tensor  # (D,), of the range that the cubic was fitted on
+    middle: torch.Tensor  # (D,), of the range that the polynomial was fitted on
     stretch: torch.Tensor  # (D,), maps that range to [-1, 1]
-    coefficients: torch.Tensor  # (4, D), from the constant up
+    coefficients: torch.Tensor  # (degree + 1, D), from the constant up
 
     @classmethod
     def fit(cls, embedding: torch.Tensor, values: torch.Tensor) -> Self:
@@ -116,7 +116,7 @@ class Readout:
                 products.append((power * values).mean(0))
             power *= position
         hankel = torch.stack(moments, 1).unfold(1, _DEGREE + 1, 1).cpu()
-        # A channel with two or three values does not determine a cubic, so prefer low degrees.
+        # A channel with two or three values does not determine it, so prefer low degrees.
         ridge = torch.diag(1e-9 * 10.0 ** torch.arange(_DEGREE + 1, dtype=torch.float64))
         coefficients = torch.linalg.solve(hankel + ridge, torch.stack(products, 1).cpu())
         return cls(middle.cpu(), stretch.cpu(), coefficients.T.float().contiguous())

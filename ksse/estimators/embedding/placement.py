@@ -20,6 +20,9 @@ GraphFamily = Callable[..., Graph]  # called with size, column_weight and seed, 
 GraphTransform = Callable[[Graph, torch.Tensor, Affinity], tuple[Graph, dict[str, Any]]]
 
 _COLUMN_WEIGHT = 48
+# An eigenvector's noise falls with the degree, and at 48 it can cost 2 points of accuracy. So the
+# default protocol doubles it wherever that takes no more edges than the paper's largest graph has.
+_LARGEST_DOUBLED = 22_500
 _FROZEN_PER_THAWED = 4
 # Fewer rows than this are repeated: a smaller graph has no room for the degree that accuracy
 # needs, and would take a solve for every handful of queries.
@@ -111,7 +114,11 @@ def check_ignores_data(graph: Graph, features: torch.Tensor) -> None:
 
 
 def build_graph(
-    given: Graph | GraphFamily | None, size: int, column_weight: int | None, seed: int
+    given: Graph | GraphFamily | None,
+    size: int,
+    column_weight: int | None,
+    seed: int,
+    protocol: str,
 ) -> Graph:
     if isinstance(given, Graph):
         if column_weight is not None and column_weight != getattr(given, "column_weight", None):
@@ -119,7 +126,8 @@ def build_graph(
         graph = given
     elif given is None or callable(given):
         if column_weight is None:
-            column_weight = min(_COLUMN_WEIGHT, (size - 1) // 2)
+            doubled = protocol == "default" and size <= _LARGEST_DOUBLED
+            column_weight = min(_COLUMN_WEIGHT * (2 if doubled else 1), (size - 1) // 2)
         graph = (given or qc_graph)(size=size, column_weight=int(column_weight), seed=seed)
     else:
         raise InputError(f"graph must be a ksse.Graph or a function that makes one, not {given!r}")

@@ -155,7 +155,7 @@ class KSSEEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Embedding
             self.frozen_rows_ = placement.frozen_rows
         with timed("graph"):
             graph = layout.build_graph(
-                self.graph, len(placement.rows), self.column_weight, self.seed_
+                self.graph, len(placement.rows), self.column_weight, self.seed_, self.protocol
             )
             layout.check_ignores_data(graph, train.features)
         self.problem_ = self._problem(train, placement, graph)
