@@ -117,7 +117,7 @@ class Readout:
             power *= position
         hankel = torch.stack(moments, 1).unfold(1, _DEGREE + 1, 1).cpu()
         # A channel with two or three values does not determine it, so prefer low degrees.
-        ridge = torch.diag(1e-9 * 10.0 ** torch.arange(_DEGREE + 1, dtype=torch.float64))
+        ridge = torch.diag(1e-12 * 10.0 ** torch.arange(_DEGREE + 1, dtype=torch.float64))
         coefficients = torch.linalg.solve(hankel + ridge, torch.stack(products, 1).cpu())
         return cls(middle.cpu(), stretch.cpu(), coefficients.T.float().contiguous())
 
