@@ -120,7 +120,7 @@ class ChannelJob:
         _transpose(self.embedding[:, columns], spare)
         # A wide gap spares the second start, so there a start near another state must not be used.
         least = iterate.new_tensor(np.where(expected_gap < SAFE_GAP, 0, _LEAST_RESEMBLANCE))
-        for rows in cached_pieces(*iterate.shape, iterate.device):
+        for rows in cached_pieces(len(iterate), iterate.shape[1], iterate.device):
             earlier, guess = spare[rows], iterate[rows]
             cosine = (earlier * guess).sum(dim=1) / earlier.norm(dim=1) / guess.norm(dim=1)
             if (usable := cosine.abs() > least[rows]).all():

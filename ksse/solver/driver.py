@@ -208,7 +208,7 @@ class Search:
             return rows
         batch, size, noise = self.batch, self.operator.graph.size, self._noise(seed)
         # Beta stays, so the second search can share everything but the iterate.
-        starts = empty_rows(*batch.iterate.shape, batch.iterate.dtype, batch.iterate.device)
+        starts = empty_rows(len(batch.iterate), size, batch.iterate.dtype, batch.iterate.device)
         for piece in cached_pieces(len(rows), 2 * size, starts.device):
             some = torch.from_numpy(rows[piece]).to(starts.device)
             scale = batch.scale.index_select(0, some)

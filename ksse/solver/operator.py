@@ -138,7 +138,7 @@ class Operator(ABC):
         """(C, cells) how many of each row's values lie in each cell."""
         counts = values.new_zeros(len(values), grid.cells)
         ones = values.new_ones(1).expand_as(values)
-        for rows in cached_pieces(*values.shape, values.device):
+        for rows in cached_pieces(len(values), values.shape[1], values.device):
             # Sums of ones are exact, so the order of a GPU's atomic adds cannot change a bit.
             counts[rows].scatter_add_(1, grid.locate(values, rows), ones[rows])
         return counts
@@ -147,7 +147,7 @@ class Operator(ABC):
         self, values: torch.Tensor, grid: Grid, table: torch.Tensor, out: torch.Tensor
     ) -> None:
         """Write to `out` the entry of `table` (C, cells) for each value's cell."""
-        for rows in cached_pieces(*values.shape, values.device):
+        for rows in cached_pieces(len(values), values.shape[1], values.device):
             torch.gather(table[rows], 1, grid.locate(values, rows), out=out[rows])
 
     def moments(self, values: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ksse
-from ksse import InputError, PaperAffinity, qc_graph, solve_channels
+from ksse import GaussianAffinity, InputError, PaperAffinity, qc_graph, solve_channels
 from ksse.devices import cuda_works
 from ksse.solver.cpu.operator import NumbaOperator
 from ksse.solver.operator import Batch, StoppingRule
@@ -191,3 +191,28 @@ def test_two_ranks_match_one_process(tmp_path):
         for rank in range(2):
             shared = torch.load(tmp_path / f"{rank}-{channels}.pt")
             torch.testing.assert_close(shared, (alone.beta, alone.embedding), atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("affinity", "definition"),
+    [
+        (PaperAffinity(), {}),
+        (GaussianAffinity(2, clip=3), {"similarity": lambda d: np.exp(-d * d / 8), "clip": 3}),
+        (GaussianAffinity(2), {"similarity": lambda d: np.exp(-d * d / 8)}),
+    ],
+)
+def test_rounded_weights_and_a_moved_beta_keep_the_tolerance(monkeypatch, affinity, definition):
+    """The graph is large enough for wide packets and several sweeps, and the tails are heavy."""
+    graph, moves, lanczos = qc_graph(4500, 48), [], NumbaOperator.lanczos
+    features = np.random.default_rng(0).gamma([0.3, 1, 9], size=(graph.size, 3)).astype(np.float32)
+    features /= 3 * features.std(0)
+
+    def watched(*arguments):
+        found = lanczos(*arguments)
+        moves.extend(found.ratio != 1)
+        return found
+
+    monkeypatch.setattr(NumbaOperator, "lanczos", watched)
+    solution = solve_channels(features, graph, backend="numba", affinity=affinity)
+    assert any(moves) and set(solution.status) == {"converged"}
+    truth.check_solution(solution, features, graph, **definition)

@@ -21,8 +21,8 @@ def count(values: Array, origin: Array, spacing: Array, counts: Array) -> None:
         whole = np.zeros(counts.shape[1], dtype=np.int32)
         for cell in located:
             whole[cell] += 1
-        for cell, number in enumerate(whole):
-            counts[row, cell] = number
+        for place, number in enumerate(whole):
+            counts[row, place] = number
 
 
 @kernel

@@ -21,7 +21,7 @@ Lanes = Any
 kernel: Any = njit(cache=True, nogil=True, error_model="numpy")
 # Numba would count references to arrays for every packet, which costs more than the arithmetic.
 # Code that allocates nothing can do without.
-_INLINED = {"forceinline": True, "_nrt": False}
+_INLINED: Any = {"forceinline": True, "_nrt": False}
 inlined = njit(cache=True, error_model="numpy", **_INLINED)
 
 

@@ -31,6 +31,7 @@ from ksse.affinity import translate
 LANES = 16
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _FUSE = ("contract",)
+_HALF_OCTAVE = 0.346  # just under ln(2) / 2
 
 
 class _LanesType(types.Type):
@@ -152,10 +153,30 @@ def _prefetch_next(builder: Any, _: Any, data: Any, index: Any) -> None:
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
 
 
+def _branch(builder: Any, is_rare: Any, rare: Callable[[], Any], usual: Callable[[], Any]) -> Any:
+    """The vector that `rare` or `usual` emits. Unlike a select, it computes only one of them."""
+    ends = []
+    with builder.if_else(is_rare, likely=False) as branches:
+        for branch, emit in zip(branches, (rare, usual), strict=True):
+            with branch:
+                ends.append((emit(), builder.block))
+    result = builder.phi(builder.floats)
+    for end in ends:
+        result.add_incoming(*end)
+    return result
+
+
 def _keep(builder: Any, values: Any, mask: Any) -> Any:
     bits = builder.trunc(mask, ir.IntType(builder.width))
-    chosen = builder.bitcast(bits, ir.VectorType(ir.IntType(1), builder.width))
-    return builder.select(chosen, values, builder.constant(0))
+
+    def masked() -> Any:
+        chosen = builder.bitcast(bits, ir.VectorType(ir.IntType(1), builder.width))
+        return builder.select(chosen, values, builder.constant(0))
+
+    # Nearly all packets are full, and without AVX-512 a mask takes four instructions a register.
+    return _branch(
+        builder, builder.icmp_unsigned("!=", bits, bits.type(-1)), masked, lambda: values
+    )
 
 
 def _maximum(builder: Any, first: Any, second: Any) -> Any:
@@ -193,18 +214,30 @@ def _exponential(builder: Any, values: Any, less: float) -> Any:
     def fma(a: Any, b: Any, c: Any) -> Any:
         return builder.fadd(builder.fmul(a, b, flags=_FUSE), c, flags=_FUSE)
 
-    values = _clamp(builder, values, constant(-80), constant(88))
-    octave = _lanewise(builder, "rint", builder.fmul(values, constant(1 / math.log(2))))
-    # ln 2 in two parts, the first so short that its multiples are exact.
-    rest = fma(octave, constant(-355 / 512), values)
-    rest = fma(octave, constant(355 / 512 - math.log(2)), rest)
-    series = constant(1 / math.factorial(7))
-    for order in range(6, 0, -1):
-        series = fma(series, rest, constant(1 / math.factorial(order)))
-    bias, mantissa_bits = (builder.ints([value] * builder.width) for value in (127, 23))
-    exponent = builder.add(builder.fptosi(octave, builder.ints), bias)
-    power = builder.bitcast(builder.shl(exponent, mantissa_bits), builder.floats)
-    return fma(builder.fmul(series, rest), power, builder.fsub(power, constant(less)))
+    def series(rest: Any) -> Any:
+        """expm1 within half an octave of 0."""
+        result = constant(1 / math.factorial(7))
+        for order in range(6, 0, -1):
+            result = fma(result, rest, constant(1 / math.factorial(order)))
+        return builder.fmul(result, rest)
+
+    def reduced() -> Any:
+        bounded = _clamp(builder, values, constant(-80), constant(88))
+        octave = _lanewise(builder, "rint", builder.fmul(bounded, constant(1 / math.log(2))))
+        # ln 2 in two parts, the first so short that its multiples are exact.
+        rest = fma(octave, constant(-355 / 512), bounded)
+        rest = fma(octave, constant(355 / 512 - math.log(2)), rest)
+        bias, mantissa_bits = (builder.ints([value] * builder.width) for value in (127, 23))
+        exponent = builder.add(builder.fptosi(octave, builder.ints), bias)
+        power = builder.bitcast(builder.shl(exponent, mantissa_bits), builder.floats)
+        return fma(series(rest), power, builder.fsub(power, constant(less)))
+
+    def direct() -> Any:
+        return series(values) if less == 1 else builder.fadd(series(values), constant(1 - less))
+
+    # Under a wide affinity most packets need no reduction. Both routes give the same bits.
+    is_far = _exceeds(builder, _lanewise(builder, "fabs", values), constant(_HALF_OCTAVE))
+    return _branch(builder, is_far, reduced, direct)
 
 
 def _apply(builder: Any, name: str, *operands: Any) -> Any:
