@@ -3,12 +3,14 @@ import re
 import torch
 
 from ksse.cli.commands import doctor
+from ksse.devices import cuda_works
 from ksse.solver.cuda import runtime as cuda_runtime
 from tests.solver.emulation import emulate_gpu
 
 
 def test_reports_versions_and_the_cpu_back_end(capsys):
-    assert doctor.main([]) == 0
+    lacks_cupy = cuda_works() and cuda_runtime.cupy_problem() is not None
+    assert doctor.main([]) == int(lacks_cupy)
     output = capsys.readouterr().out
     assert re.search(rf"torch +{torch.__version__.partition('+')[0]}", output)
     assert re.search("numba back end +ok", output)

@@ -129,7 +129,7 @@ def test_paper_protocol_uses_raw_frozen_rows_and_adamw():
     np.testing.assert_array_equal(rows, model.training_rows_)
     assert np.bincount(y[rows]).tolist() == [24] * 4
     frozen = np.delete(np.arange(120), solution.thawed)
-    nodes = [frozen[(solution.features[frozen].numpy() == x).all(1)].item() for x in X[rows]]
+    nodes = [frozen[(solution.features[frozen].cpu().numpy() == x).all(1)].item() for x in X[rows]]
 
     layer = torch.nn.Linear(6, 4)
     for parameter in layer.parameters():
@@ -201,7 +201,7 @@ def test_eigenvalue_curves_match_dense_eigenvalues():
     model = KSSEClassifier(protocol="paper", **SMALL).fit(*TRAIN)
     curves, edges = model.eigenvalue_curves(), model.graph_.edges().numpy()
     assert sorted(curves["channels"]) == list(range(6))
-    coupling = truth.couplings(model.node_features_[:, curves["channels"][2]], edges)
+    coupling = truth.couplings(model.node_features_.cpu()[:, curves["channels"][2]], edges)
     expected = [truth.lowest_eigenvalue(edges, coupling, beta, 120) for beta in curves["beta"][2]]
     np.testing.assert_allclose(curves["eigenvalue"][2], expected, atol=5e-3)
 

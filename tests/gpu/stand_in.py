@@ -7,6 +7,7 @@ counts what crosses. It cannot show streams, speed, autocast or a GPU's rounding
 
 import contextlib
 import threading
+import warnings
 import weakref
 from collections import Counter
 from functools import cache
@@ -96,7 +97,7 @@ class StandInGPU(TorchFunctionMode):
             place = _place(args[0])
         elif name in ("__getitem__", "__setitem__"):
             place = self._indexed(*args)
-        elif name == "new_tensor":
+        elif name in ("new_tensor", "__deepcopy__"):
             place = _place(args[0])
         else:
             place = self._common_place(name, list(_tensors((args, kwargs))))
@@ -292,5 +293,6 @@ def stand_in_gpu(monkeypatch, **hardware):
 
     monkeypatch.setattr(cuda_runtime, "launch", launch_on_gpu)
     monkeypatch.setattr(threading.Thread, "run", run_with_gpu)
-    with gpu:
+    with gpu, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "'pin_memory' argument is set")
         yield gpu

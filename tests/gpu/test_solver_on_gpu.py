@@ -5,8 +5,17 @@ import numpy as np
 import pytest
 import torch
 
-from ksse import InputError, PaperAffinity, critical_point, devices, qc_graph, solve_channels
+from ksse import (
+    GaussianAffinity,
+    InputError,
+    PaperAffinity,
+    critical_point,
+    devices,
+    qc_graph,
+    solve_channels,
+)
 from ksse.solver import extend_embedding
+from ksse.solver.cuda.check import check_kernels
 from ksse.solver.fft import FFTSolver
 from tests import truth
 from tests.solver.problems import irregular_graph, mixed_channels
@@ -28,6 +37,11 @@ def test_a_solve_stays_on_its_own_gpu(gpu, backend):
         # One vector of noise for the second starts goes up, and a few numbers per channel.
         assert gpu.uploaded < FEATURES.nbytes / 2 and gpu.downloaded < FEATURES.nbytes / 10
     truth.check_solution(warm, FEATURES, GRAPH)
+
+
+def test_the_first_use_check_keeps_to_its_gpu(gpu):
+    assert check_kernels.__wrapped__(GaussianAffinity().formula, torch.device("cuda:1")) < 1e-4
+    assert gpu.touched == {1} and gpu.launches == 10
 
 
 def test_host_features_cross_once_and_come_back(gpu):

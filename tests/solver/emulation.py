@@ -99,7 +99,8 @@ def emulate_kernels(monkeypatch, edit=lambda source: source):
 
     stream = SimpleNamespace(from_external=contextlib.nullcontext)
     cuda = SimpleNamespace(Device=contextlib.nullcontext, Stream=stream)
-    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(RawModule=RawModule, cuda=cuda))
+    cupy = SimpleNamespace(RawModule=RawModule, cuda=cuda, __version__="emulated")
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setattr(cuda_runtime, "resident_blocks", lambda device, threads: 2)
     monkeypatch.setattr(cuda_runtime, "launch", checked_launch)
     monkeypatch.setattr(cuda_runtime, "kernel_source", lambda formula: edit(real_source(formula)))
