@@ -13,6 +13,7 @@ import numpy as np
 
 from experiments.verification import true_residuals
 from ksse import qc_graph, solve_channels
+from ksse.estimators.embedding.settings import protocol_affinity
 from tests import truth
 
 SIZE = 1000
@@ -31,7 +32,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("features", type=Path)
     parser.add_argument("--channels", type=int, default=30, help="of each kind")
+    parser.add_argument("--protocol", choices=["paper", "default"], default="paper")
     arguments = parser.parse_args()
+    affinity, spread, definition = protocol_affinity(arguments.protocol), 1.0, {}
+    if arguments.protocol == "default":
+        spread, definition["clip"] = 1 / 3, affinity.clip
+        definition["similarity"] = lambda distance: np.exp(-((distance / affinity.width) ** 2) / 2)
     kinds = kinds_of_channels(arguments.features, arguments.channels)
     print("| column weight | channels | converged | ill-conditioned | beta's error | residual |")
     print("|---" * 6 + "|")
@@ -39,11 +45,13 @@ def main() -> None:
         graph = qc_graph(SIZE, weight)
         edges = graph.edges().numpy()
         for kind, features in kinds.items():
-            solution = solve_channels(features, graph)
+            solution = solve_channels(spread * features, graph, affinity=affinity)
             good = np.array(solution.status) == "converged"
-            x, beta = features[:, good], solution.beta.numpy()[good]
-            exact = [truth.first_crossing(edges, truth.couplings(c, edges), SIZE) for c in x.T]
-            residuals = true_residuals(x, graph, beta, solution.eigenvectors.numpy()[:, good])
+            x, beta = spread * features[:, good], solution.beta.numpy()[good]
+            couplings = (truth.couplings(column, edges, **definition) for column in x.T)
+            exact = [truth.first_crossing(edges, each, SIZE) for each in couplings]
+            vectors = solution.eigenvectors.numpy()[:, good]
+            residuals = true_residuals(x, graph, beta, vectors, affinity)
             print(
                 f"| {weight} | {kind} | {good.sum()} | {solution.status.count('ill_conditioned')} "
                 f"| {np.abs(beta / exact - 1).max():.1e} | {residuals.max():.1e} |",

@@ -11,7 +11,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from experiments import peers
-from ksse import Graph
+from ksse import Affinity, Graph
 
 Recipe = Callable[[np.ndarray], tuple[float, np.ndarray]]
 BASIS_SIZES = (4, 6, 8, 12, 20)
@@ -28,8 +28,8 @@ def newton_recipe(problem: peers.CsrProblem, eigensolver: peers.Eigensolver) -> 
     return partial(peers.newton, problem, eigensolver=eigensolver)
 
 
-def bisection_recipe(graph: Graph) -> Recipe:
-    return partial(peers.bisection, graph)
+def bisection_recipe(graph: Graph, affinity: Affinity) -> Recipe:
+    return partial(peers.bisection, graph, affinity)
 
 
 def run_peer(recipe: Recipe, features: np.ndarray) -> PeerRun:

@@ -13,29 +13,40 @@ import torch
 from scipy import sparse
 from scipy.sparse import linalg
 
-from ksse import Graph, QCGraph
+from ksse import Affinity, GaussianAffinity, Graph, PaperAffinity, QCGraph
 
 Array = Any  # NumPy's or CuPy's
 Eigensolver = Callable[["CsrProblem", Array, float], tuple[float, Array]]
+_PAPER = PaperAffinity()
+
+
+def couplings(difference: Array, affinity: Affinity, xp: Any = np) -> Array:
+    """J from the differences of features in units of the width, under a shipped affinity."""
+    if isinstance(affinity, GaussianAffinity):
+        similarity = xp.expm1(-0.5 * difference * difference)
+    else:
+        distance = xp.abs(difference)
+        similarity = -distance / (1 + distance)
+    standard = (similarity - similarity.mean()) / similarity.std()
+    return standard.clip(-affinity.clip, affinity.clip) if affinity.clip else standard
 
 
 class CsrProblem:
     """S W S for one channel after another, on a pattern that is built once."""
 
     def __init__(
-        self, graph: Graph, dtype: Any = np.float32, xp: Any = np, sp: Any = sparse
+        self, graph: Graph, affinity: Affinity = _PAPER, xp: Any = np, sp: Any = sparse
     ) -> None:
         self.xp, self.size, self.degree = xp, graph.size, graph.degrees().mean()
+        self.affinity = affinity
         self.low, self.high = xp.asarray(graph.edges().numpy().T.copy())
         numbered = graph.adjacency(np.arange(1, graph.edge_count + 1))
         self.edge_of_entry = xp.asarray(numbered.data - 1)
-        self.matrix = sp.csr_matrix(sparse.csr_matrix(numbered.astype(dtype)))
-        self.ones = xp.ones(graph.size, dtype=dtype)
+        self.matrix = sp.csr_matrix(sparse.csr_matrix(numbered.astype(np.float32)))
+        self.ones = xp.ones(graph.size, dtype=np.float32)
 
     def set_channel(self, x: Array) -> None:
-        distance = self.xp.abs(x.take(self.low) - x.take(self.high))
-        similarity = -distance / (1 + distance)
-        standard = (similarity - similarity.mean()) / similarity.std()
+        standard = couplings(x.take(self.low) - x.take(self.high), self.affinity, self.xp)
         self.couplings = standard.take(self.edge_of_entry)
 
     def set_beta(self, beta: float) -> None:
@@ -61,9 +72,9 @@ class CsrProblem:
 class DiagonalProblem(CsrProblem):
     """One circulant in SciPy's diagonal format, whose product needs no index array."""
 
-    def __init__(self, graph: QCGraph) -> None:
+    def __init__(self, graph: QCGraph, affinity: Affinity = _PAPER) -> None:
         self.xp, self.size, self.degree = np, graph.size, graph.degrees().mean()
-        self.shifts = graph.diagonals[:, 2]
+        self.shifts, self.affinity = graph.diagonals[:, 2], affinity
         data = np.zeros((len(self.shifts), graph.size), dtype=np.float32)
         # A circulant's diagonal wraps around: two matrices read the two parts of the same data.
         self.matrix = sparse.dia_array((data, self.shifts), shape=(graph.size, graph.size))
@@ -71,9 +82,8 @@ class DiagonalProblem(CsrProblem):
         self.ones = np.ones(graph.size, dtype=np.float32)
 
     def set_channel(self, x: Array) -> None:
-        distance = np.abs(x - np.stack([np.roll(x, shift) for shift in self.shifts]))
-        similarity = -distance / (1 + distance)
-        self.couplings = (similarity - similarity.mean()) / similarity.std()
+        far = np.stack([np.roll(x, shift) for shift in self.shifts])
+        self.couplings = couplings(x - far, self.affinity)
 
     def row_sums(self) -> Array:
         return self.matrix.data.sum(axis=0)
@@ -124,7 +134,7 @@ def lobpcg(problem: CsrProblem, start: Array, tol: float) -> tuple[float, Array]
 def newton(
     problem: CsrProblem, x: Array, eigensolver: Eigensolver, tol: float = 1e-4
 ) -> tuple[float, Array]:
-    problem.set_channel(x)
+    problem.set_channel(x / problem.affinity.width)
     beta, below, above = 1.45 / problem.degree, 0.0, np.inf
     vector, accuracy = x - x.mean(), 3e-2
     for _ in range(50):
@@ -144,15 +154,14 @@ def newton(
     return beta, vector
 
 
-def bisection(graph: Graph, x: np.ndarray) -> tuple[float, np.ndarray]:
+def bisection(graph: Graph, affinity: Affinity, x: np.ndarray) -> tuple[float, np.ndarray]:
     """The paper's recipe: 17 bisection steps, each with a rebuilt matrix and a cold `eigsh`."""
     low, high = graph.edges().numpy().T
-    similarity = 1 / (1 + np.abs(x[low] - x[high]).astype(np.float64))
-    couplings = (similarity - similarity.mean()) / similarity.std()
+    standard = couplings((x[low] - x[high]).astype(np.float64) / affinity.width, affinity)
     below, above = 0.0, 4 / graph.degrees().mean()
     for _ in range(17):
         beta = (below + above) / 2
-        t = np.tanh(beta * couplings)
+        t = np.tanh(beta * standard)
         diagonal = 1 + graph.adjacency(t * t / (1 - t * t)).sum(axis=1)
         scale = sparse.diags_array(diagonal**-0.5)
         laplacian = sparse.eye_array(graph.size) - scale @ graph.adjacency(t / (1 - t * t)) @ scale

@@ -9,6 +9,7 @@ import argparse
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import astuple
 from functools import cache, partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -41,7 +42,7 @@ def _use(checkout: Path) -> None:
 
 
 @cache
-def _solves(shape: Shape, source: Path | None) -> dict[str, Callable[[], Any]]:
+def _solves(shape: Shape, source: Path | None, affinity: tuple) -> dict[str, Callable[[], Any]]:
     import ksse  # only now, so that it comes from the worker's checkout
 
     if isinstance(shape.graph, Path):
@@ -55,7 +56,9 @@ def _solves(shape: Shape, source: Path | None) -> dict[str, Callable[[], Any]]:
     # The classifier scales each channel to a standard deviation of 1/3.
     features = make_features(graph.size, shape.channels, None if shape.relu else source, shape.relu)
     features /= 3
-    solve = partial(ksse.solve_channels, graph=graph, backend="numba")
+    solve = partial(
+        ksse.solve_channels, graph=graph, backend="numba", affinity=ksse.Affinity(*affinity)
+    )
     fitted = solve(features)
     block, start = np.asfortranarray(features), fitted.embedding.numpy()
     thawed = len(features) // 9
@@ -67,19 +70,24 @@ def _solves(shape: Shape, source: Path | None) -> dict[str, Callable[[], Any]]:
     }
 
 
-def _seconds(shape: Shape, source: Path | None, kind: str) -> float:
-    return timed(_solves(shape, source)[kind])[0]
+def _seconds(kind: str, *problem: Any) -> float:
+    return timed(_solves(*problem)[kind])[0]
 
 
 def main() -> None:
+    # Not at the top, where each worker would import this checkout's package too.
+    from ksse.estimators.embedding.settings import protocol_affinity
+
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("checkout", type=Path)
     parser.add_argument("--features", type=Path, help="draw channels like this file's")
     parser.add_argument("--qc", type=Path, nargs="*", default=[], help="graph files to add")
     parser.add_argument("--shapes", type=int, nargs="*", help="positions in the list of shapes")
-    parser.add_argument("--channels", type=int, help="for every shape")
+    parser.add_argument("--share", type=float, default=1.0, help="of the channels, to save time")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--protocol", choices=["paper", "default"], default="paper")
     arguments = parser.parse_args()
+    affinity = astuple(protocol_affinity(arguments.protocol))
     shapes = [*SHAPES, *(Shape(path, 0, 384) for path in arguments.qc)]
     workers = [
         ProcessPoolExecutor(1, get_context("spawn"), _use, (checkout,))
@@ -91,10 +99,10 @@ def main() -> None:
     )
     for position in arguments.shapes or range(len(shapes)):
         shape = shapes[position]
-        shape = shape._replace(channels=arguments.channels or shape.channels)
+        shape = shape._replace(channels=max(4, round(shape.channels * arguments.share)))
         cells = list(map(str, shape))
         for kind in "cold", "warm":
-            task = _seconds, shape, arguments.features, kind
+            task = _seconds, kind, shape, arguments.features, affinity
             runs = [[w.submit(*task).result() for w in workers] for _ in range(arguments.repeats)]
             ours, theirs = np.min(runs, axis=0)
             cells += f"{ours:.3f}", f"{theirs / ours:.2f}x"

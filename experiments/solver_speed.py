@@ -10,14 +10,16 @@ Each prints a Markdown table. Peers solve a sample of the channels, and their ti
 
 import argparse
 import json
+import math
 import resource
-from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -26,7 +28,8 @@ from experiments import peers
 from experiments.peer_timing import Recipe, bisection_recipe, newton_recipe, run_peer, tuned_arpack
 from experiments.verification import true_residuals
 from experiments.workloads import hardware, make_features, timed
-from ksse import ChannelSolution, Graph, PaperAffinity, qc_graph, read_qc, solve_channels
+from ksse import Affinity, ChannelSolution, Graph, PaperAffinity, qc_graph, read_qc, solve_channels
+from ksse.estimators.embedding.settings import protocol_affinity
 from ksse.solver.cpu.edges import add_product
 from ksse.solver.cpu.operator import NumbaOperator
 
@@ -34,59 +37,81 @@ TOL = 1e-4
 Row = dict[str, object]
 
 
-def solve_and_verify(
-    features: np.ndarray, graph: Graph, repeats: int
-) -> tuple[float, ChannelSolution, float]:
-    solve_channels(features[:, :2], graph, TOL, "numba")  # loads the compiled kernels
-    seconds, solution = timed(lambda: solve_channels(features, graph, TOL, "numba"), repeats)
-    residuals = true_residuals(
-        features, graph, solution.beta.numpy(), solution.eigenvectors.numpy()
-    )
-    worst = float(residuals[np.array(solution.status) == "converged"].max())
-    if not worst <= TOL:
-        raise SystemExit(f"a channel marked converged has residual {worst:.2g}")
-    return seconds, solution, worst
+@dataclass(frozen=True)
+class Workload:
+    features: np.ndarray
+    graph: Graph
+    affinity: Affinity
 
+    @classmethod
+    def of(
+        cls, graph: Graph, channels: int, arguments: argparse.Namespace, relu: bool = False
+    ) -> Self:
+        """The paper's protocol takes channels as they are, and the default one scales them."""
+        source = None if relu else arguments.features
+        channels = max(torch.get_num_threads(), round(channels * arguments.share))
+        features = make_features(graph.size, channels, source, relu)
+        features /= 1 if arguments.protocol == "paper" else 3
+        return cls(features, graph, protocol_affinity(arguments.protocol))
 
-def compare(
-    recipe: Recipe, count: int, features: np.ndarray, graph: Graph, solution: ChannelSolution
-) -> tuple[float, Row]:
-    """The peer's time for all channels, and how far its answers can be trusted."""
-    sample = np.linspace(0, features.shape[1] - 1, count).astype(int)
-    found = run_peer(recipe, features[:, sample])
-    residuals = true_residuals(features[:, sample], graph, found.beta, found.vectors)
-    beta_gap = np.abs(found.beta / solution.beta.numpy()[sample] - 1).max()
-    return found.seconds * features.shape[1], {
-        "channels solved": count,
-        "largest residual": f"{residuals.max():.1e}",
-        "largest gap to ksse's beta": f"{beta_gap:.0e}",
-    }
+    def residuals(self, columns: Any, beta: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        return true_residuals(self.features[:, columns], self.graph, beta, vectors, self.affinity)
+
+    def solve_and_verify(self, repeats: int) -> tuple[float, ChannelSolution, float]:
+        solve = partial(solve_channels, tol=TOL, backend="numba", affinity=self.affinity)
+        solve(self.features[:, :2], self.graph)  # loads the compiled kernels
+        seconds, solution = timed(partial(solve, self.features, self.graph), repeats)
+        residuals = self.residuals(
+            slice(None), solution.beta.numpy(), solution.eigenvectors.numpy()
+        )
+        worst = float(residuals[np.array(solution.status) == "converged"].max())
+        if not worst <= TOL:
+            raise SystemExit(f"a channel marked converged has residual {worst:.2g}")
+        return seconds, solution, worst
+
+    def compare(self, recipe: Recipe, count: int, solution: ChannelSolution) -> tuple[float, Row]:
+        """The peer's time for all channels, and how far its answers can be trusted."""
+        channels = self.features.shape[1]
+        sample = np.linspace(0, channels - 1, min(count, channels)).astype(int)
+        found = run_peer(recipe, self.features[:, sample])
+        beta_gap = np.abs(found.beta / solution.beta.numpy()[sample] - 1).max()
+        return found.seconds * channels, {
+            "channels solved": len(sample),
+            "largest residual": f"{self.residuals(sample, found.beta, found.vectors).max():.1e}",
+            "largest gap to ksse's beta": f"{beta_gap:.0e}",
+        }
 
 
 def headline(arguments: argparse.Namespace) -> Iterator[Row]:
-    graph, features = qc_graph(45_000, 48), make_features(45_000, 1792, arguments.features)
-    ours, solution, worst = solve_and_verify(features, graph, repeats=2)
+    """Times are scaled up to 1,792 channels."""
+    work = Workload.of(qc_graph(45_000, 48), 1792, arguments)
+    graph, affinity, to_all = work.graph, work.affinity, 1792 / work.features.shape[1]
+    ours, solution, worst = work.solve_and_verify(repeats=2)
     yield {
         "solver": "ksse",
-        "seconds": f"{ours:.2f}",
+        "seconds": f"{ours * to_all:.2f}",
         "ksse is faster by": "",
         "channels solved": solution.status.count("converged"),
         "largest residual": f"{worst:.1e}",
         "largest gap to ksse's beta": "",
     }
-    cores, csr = torch.get_num_threads(), peers.CsrProblem(graph)
+    cores, csr = torch.get_num_threads(), peers.CsrProblem(graph, affinity)
     recipes = {}
-    for layout, problem in (("CSR", csr), ("DIA", peers.DiagonalProblem(graph))):
-        recipe, basis = tuned_arpack(problem, features[:, : 6 * cores])
+    for layout, problem in (("CSR", csr), ("DIA", peers.DiagonalProblem(graph, affinity))):
+        recipe, basis = tuned_arpack(problem, work.features[:, : 6 * cores])
         recipes[f"SciPy `eigsh`, {layout}, `ncv={basis}`"] = recipe, 64
     if find_spec("primme"):
         recipes["PRIMME, CSR"] = newton_recipe(csr, peers.primme), 16
     recipes["`torch.lobpcg`, CSR"] = newton_recipe(csr, peers.lobpcg), 4
-    recipes["the paper's bisection"] = bisection_recipe(graph), 2
+    recipes["the paper's bisection"] = bisection_recipe(graph, affinity), 2
     for name, (recipe, per_core) in recipes.items():
-        seconds, checks = compare(recipe, per_core * cores, features, graph, solution)
-        ratio = f"{seconds / ours:.1f}x"
-        yield {"solver": name, "seconds": f"{seconds:.0f}", "ksse is faster by": ratio, **checks}
+        count = cores * math.ceil(per_core * arguments.share)
+        seconds, checks = work.compare(recipe, count, solution)
+        times = {
+            "seconds": f"{seconds * to_all:.0f}",
+            "ksse is faster by": f"{seconds / ours:.1f}x",
+        }
+        yield {"solver": name, **times, **checks}
 
 
 def _shapes(arguments: argparse.Namespace) -> Iterator[tuple[str, Graph, int, bool]]:
@@ -107,22 +132,20 @@ def _shapes(arguments: argparse.Namespace) -> Iterator[tuple[str, Graph, int, bo
 def shapes(arguments: argparse.Namespace) -> Iterator[Row]:
     cores = torch.get_num_threads()
     for name, graph, channels, relu in _shapes(arguments):
-        source = None if relu else arguments.features
-        features = make_features(graph.size, channels, source, relu, seed=1)
-        repeats = 3 if graph.size * channels < 2e7 else 1
-        ours, solution, worst = solve_and_verify(features, graph, repeats)
-        count = cores * int(np.clip(3e7 / graph.edge_count, 6, 96))
-        recipe, _ = tuned_arpack(peers.CsrProblem(graph), features[:, : max(cores, count // 6)])
-        theirs, checks = compare(recipe, count, features, graph, solution)
-        statuses = Counter(map(str, solution.status))
+        work = Workload.of(graph, channels, arguments, relu)
+        ours, solution, worst = work.solve_and_verify(3 if work.features.size < 2e7 else 1)
+        count = cores * int(np.clip(3e7 * arguments.share / graph.edge_count, 3, 96))
+        problem = peers.CsrProblem(graph, work.affinity)
+        recipe, _ = tuned_arpack(problem, work.features[:, : max(cores, count // 6)])
+        theirs, checks = work.compare(recipe, count, solution)
         yield {
             "graph": name,
             "N": f"{graph.size:,}",
-            "D": f"{channels:,}",
-            "ksse, s": f"{ours:.2f}",
-            "SciPy, s": f"{theirs:.1f}",
+            "D": f"{work.features.shape[1]:,}",
+            "ksse, s": f"{ours:.3f}",
+            "SciPy, s": f"{theirs:.2f}",
             "ratio": f"{theirs / ours:.1f}x",
-            "converged": statuses["converged"],
+            "converged": solution.status.count("converged"),
             "largest residual": f"{worst:.1e}",
             "SciPy's": checks["largest residual"],
         }
@@ -148,16 +171,13 @@ def _time_and_memory(size: int, weight: int, channels: int) -> Row:
 
 
 def scaling(arguments: argparse.Namespace) -> Iterator[Row]:
-    usual = 45_000, 48, 192
-    for shape in (
-        usual,
-        (450_000, 48, 192),
-        (45_000, 480, 192),
-        (45_000, 48, 1792),
-        (45_000, 48, 17_920),
+    for size, weight, channels in (
+        *((45_000, 48, 192), (450_000, 48, 192), (45_000, 480, 192)),
+        *((45_000, 48, 1792), (45_000, 48, 17_920)),
     ):
+        channels = 16 * math.ceil(channels * arguments.share / 16)
         with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-            yield fresh.submit(_time_and_memory, *shape).result()
+            yield fresh.submit(_time_and_memory, size, weight, channels).result()
 
 
 def limit(_: argparse.Namespace) -> Iterator[Row]:
@@ -188,6 +208,8 @@ def main() -> None:
     parser.add_argument("study", choices=studies)
     parser.add_argument("--features", type=Path, help="draw channels like this file's")
     parser.add_argument("--qc", type=Path, nargs="*", default=[], help="graph files to add")
+    parser.add_argument("--protocol", choices=["paper", "default"], default="paper")
+    parser.add_argument("--share", type=float, default=1.0, help="of the channels, to save time")
     parser.add_argument("--json", type=Path, help="also write the rows here")
     arguments = parser.parse_args()
     print(hardware())

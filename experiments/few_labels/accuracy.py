@@ -1,4 +1,4 @@
-"""Accuracy against labels a class: the self-consistent head with its defaults, and tuned peers."""
+"""Accuracy against labels per class: the self-consistent head with its defaults, and tuned peers."""
 
 from functools import partial
 from pathlib import Path
@@ -29,13 +29,9 @@ def peer_settings(record: Record, name: str, path: Path, per_class: int) -> dict
 
 
 def score(record: Record, path: Path, per_class: int, splits: int) -> Scores:
-    def peers() -> Scores:
-        settings = {name: peer_settings(record, name, path, per_class) for name in PEERS}
-        scores: Scores = {name: [] for name in PEERS}
-        for episode in episodes:
-            for name, (method, _) in PEERS.items():
-                scores[name].append(episode.accuracy(method(episode, **settings[name])))
-        return scores
+    def peer(name: str) -> list[float]:
+        settings = peer_settings(record, name, path, per_class)
+        return [each.accuracy(PEERS[name][0](each, **settings)) for each in episodes]
 
     def ours(**settings: str) -> list[float]:
         model = SelfConsistentClassifier(**settings)
@@ -44,14 +40,14 @@ def score(record: Record, path: Path, per_class: int, splits: int) -> Scores:
     episodes = [test_episode(path, per_class, seed) for seed in range(splits)]
     key = f"{path.stem}, {per_class}, {splits} splits"
     return {
-        **record.get(f"{key}, peers", peers),
+        **{name: record.get(f"{key}, {name}", partial(peer, name)) for name in PEERS},
         OURS: record.get(f"{key}, {OURS}", ours),
         ABLATED: record.get(f"{key}, {ABLATED}", partial(ours, operator="laplacian")),
     }
 
 
 def plot(results: dict[str, dict[int, Scores]], path: Path) -> None:
-    figure = Figure(figsize=(3 * len(results), 3.4), layout="constrained")
+    figure = Figure(figsize=(3 * len(results), 3.7), layout="constrained")
     panels = figure.subplots(1, len(results), squeeze=False)[0]
     for axes, (title, by_labels) in zip(panels, results.items(), strict=True):
         counts = list(by_labels)
@@ -59,17 +55,17 @@ def plot(results: dict[str, dict[int, Scores]], path: Path) -> None:
             style = {"color": "black", "linewidth": 2, "zorder": 3} if name == OURS else {}
             means = [np.mean(scores[name]) for scores in by_labels.values()]
             axes.plot(counts, means, ".-", label=name, **style)
-        axes.set(title=title, xlabel="labels a class", xscale="log")
+        axes.set(title=title, xlabel="labels per class", xscale="log")
         axes.set_xticks(counts, map(str, counts))
         axes.minorticks_off()
     panels[0].set_ylabel("test top-1 (%)")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     figure.savefig(path, dpi=110)
 
 
 def main() -> None:
     parser = study_parser(__doc__)
-    parser.add_argument("--labels", type=int, nargs="+", default=[1, 5, 10, 40], help="a class")
+    parser.add_argument("--labels", type=int, nargs="+", default=[1, 5, 10, 40], help="per class")
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
     record = Record(arguments.record)
@@ -82,9 +78,11 @@ def main() -> None:
         for per_class, scores in by_labels.items():
             best = max(PEERS, key=lambda peer: np.mean(scores[peer]))
             means = (f"{np.mean(scores[method]):.1f}" for method in (*PEERS, OURS))
-            gains = (paired(scores[OURS], scores[other]) for other in (best, ABLATED))
+            others = "linear probe", best, ABLATED
+            gains = (paired(scores[OURS], scores[other]) for other in others)
             rows.append([name, str(per_class), *means, *gains])
-    print_table(["features", "labels", *PEERS, OURS, "over the best", "over a Laplacian"], rows)
+    leads = "over the probe", "over the best", "over a Laplacian"
+    print_table(["features", "labels", *PEERS, OURS, *leads], rows)
     if arguments.plot:
         plot(results, arguments.plot)
 

@@ -1,7 +1,8 @@
-"""What a query's company costs: the transductive head's lead over its inductive mode.
+"""What a query's company costs: each transductive head's lead over its inductive mode.
 
-Both are fitted on the same rows, without and with a pool of unlabelled ones. They know only half
-of the classes, and the other half supplies the images of no known class.
+Both modes are fitted on the same rows. They know only half of the classes, and the other half
+supplies the images of no known class. The pooled head also gets the known classes' other rows,
+without labels.
 """
 
 from functools import partial
@@ -11,13 +12,18 @@ import numpy as np
 
 from experiments.few_labels.episodes import load, shuffled_classes
 from experiments.few_labels.record import Record, paired, print_table, study_parser
-from ksse import SelfConsistentClassifier
+from ksse import KSSEClassifier, SelfConsistentClassifier
 
 CALLS = "one class", "one image", "90% unknown"
+HEADS = {
+    "ksse": KSSEClassifier,
+    "self-consistent": SelfConsistentClassifier,
+    "pooled": SelfConsistentClassifier,
+}
 _UNKNOWN_PER_KNOWN = 9
 
 
-def compare(path: Path, split: str, per_class: int, pooled: bool, calls: int, seed: int) -> dict:
+def compare(path: Path, split: str, per_class: int, head: str, calls: int, seed: int) -> dict:
     """For each kind of call, both modes' accuracy on the images of known classes."""
     rng = np.random.default_rng([3, seed])
     features, labels = load(path, "train")
@@ -30,9 +36,10 @@ def compare(path: Path, split: str, per_class: int, pooled: bool, calls: int, se
     known = rng.permutation(len(classes))[: len(classes) // 2]
     labelled = np.concatenate([classes[label][:per_class] for label in known])
     pool = features[np.concatenate([classes[label][per_class:] for label in known])]
-    given = features[labelled], labels[labelled], None, None, pool if pooled else None
-    transductive = SelfConsistentClassifier().fit(*given)
-    inductive = SelfConsistentClassifier("inductive").fit(*given).predict(queries)
+    given = features[labelled], labels[labelled]
+    extra = {"X_unlabelled": pool} if head == "pooled" else {}
+    transductive = HEADS[head]("transductive").fit(*given, **extra)
+    inductive = HEADS[head]("inductive").fit(*given, **extra).predict(queries)
 
     is_known = np.isin(truth, known)
     familiar, unknown = np.flatnonzero(is_known), np.flatnonzero(~is_known)
@@ -56,25 +63,26 @@ def main() -> None:
     parser.add_argument("--labels", type=int, nargs="+", default=[1, 5], help="per class")
     parser.add_argument("--calls", type=int, default=10, help="of one class, in each split")
     parser.add_argument("--split", choices=["val", "test"], default="test")
+    parser.add_argument("--heads", nargs="+", choices=HEADS, default=list(HEADS))
     arguments = parser.parse_args()
     record = Record(arguments.record)
 
-    def row(path: Path, per_class: int, pooled: bool) -> list[str]:
-        setting = path, arguments.split, per_class, pooled, arguments.calls
+    def row(path: Path, per_class: int, head: str) -> list[str]:
+        setting = path, arguments.split, per_class, head, arguments.calls
         runs = [
             record.get(f"company, {setting}, {seed}", partial(compare, *setting, seed))
             for seed in range(arguments.splits)
         ]
         leads = (paired(*np.transpose([run[name] for run in runs])) for name in CALLS)
-        return [path.stem, str(per_class), "yes" if pooled else "no", *leads]
+        return [path.stem, str(per_class), head, *leads]
 
     rows = (
-        row(path, count, pooled)
+        row(path, count, head)
         for path in arguments.files
         for count in arguments.labels
-        for pooled in (False, True)
+        for head in arguments.heads
     )
-    print_table(["features", "labels", "pool", *CALLS], rows)
+    print_table(["features", "labels", "head", *CALLS], rows)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import graphlearning
@@ -14,6 +14,7 @@ from sklearn.semi_supervised import LabelSpreading
 from torch.nn.functional import normalize, one_hot
 
 from experiments.few_labels.episodes import Episode
+from ksse import LinearProbe
 from ksse.estimators.linear.logistic import LogisticProblem
 from ksse.estimators.neighbours import nearest_neighbours
 from ksse.onednn import inner_products
@@ -21,12 +22,15 @@ from ksse.onednn import inner_products
 CPU = torch.device("cpu")
 NEIGHBOURS = (10, 5, 20, 40)
 VIEWS = ("centred", "raw", "standardised", "principal")
+_MEAN_STEPS, _MEAN_RATE, _SINKHORN_STEPS = 20, 0.2, 20
 
 
 @lru_cache(maxsize=12)
 def unit_rows(episode: Episode, view: str) -> torch.Tensor:
     """Labelled rows, then queries. Graph methods may take their statistics from both."""
     rows = torch.from_numpy(np.concatenate([episode.features, episode.queries]))
+    if view == "rooted":  # PT-MAP's power transform, which needs values that are not negative
+        rows = normalize((rows - rows.amin(0)).sqrt())
     if view != "raw":
         rows -= rows.mean(0)
     if view == "standardised":
@@ -74,6 +78,26 @@ def label_spreading(episode: Episode, view: str, neighbours: int, alpha: float) 
         return model.fit(np.zeros((len(labels), 1)), labels).transduction_[len(episode.labels) :]
 
 
+def moving_means(episode: Episode, view: str, gain: float, balanced: bool) -> np.ndarray:
+    """Soft k-means from the labelled means. With equal class counts it is PT-MAP (Hu et al.)."""
+    rows, members = unit_rows(episode, view), one_hot(torch.from_numpy(episode.labels)).float()
+    known, queries = rows.split([len(members), len(episode.queries)])
+    sums, counts = members.T @ known, members.sum(0)
+    means = sums / counts[:, None]
+    for _ in range(_MEAN_STEPS):
+        closeness = 2 * inner_products(queries, means) - means.square().sum(1)
+        shares = (gain * closeness).softmax(1).clamp_(min=1e-20)
+        for _ in range(_SINKHORN_STEPS * balanced):
+            shares /= shares.sum(0)
+            shares /= shares.sum(1, keepdim=True)
+        means.lerp_((sums + shares.T @ queries) / (counts + shares.sum(0))[:, None], _MEAN_RATE)
+    return shares.argmax(1).numpy()
+
+
+def default_probe(episode: Episode) -> np.ndarray:
+    return LinearProbe().fit(episode.features, episode.labels).predict(episode.queries)
+
+
 def _inductive_rows(episode: Episode, view: str) -> tuple[torch.Tensor, torch.Tensor]:
     """Labelled rows and queries of about unit length, from the labelled rows' statistics alone."""
     known, queries = torch.from_numpy(episode.features), torch.from_numpy(episode.queries)
@@ -106,8 +130,10 @@ _LAPLACE_VARIANTS = (
     {"reweighting": "wnll"},
     {"normalization": "normalized", "mean_shift": True},
 )
+_MEAN_SETTINGS = {"view": ("rooted", "centred", "principal"), "gain": (10, 5, 20, 40)}
 PEERS: dict[str, tuple[Callable[..., np.ndarray], dict[str, tuple[Any, ...]]]] = {
-    "linear probe": (probe, {"view": VIEWS[:3], "penalty": (0.1, 1, 0.3, 0.03, 0.01, 0.001)}),
+    "linear probe": (default_probe, {}),
+    "tuned probe": (probe, {"view": VIEWS[:3], "penalty": (0.1, 1, 0.3, 0.03, 0.01, 0.001)}),
     "weighted k-NN": (
         knn,
         {"view": VIEWS[:3], "neighbours": NEIGHBOURS, "temperature": (0.07, 0.03, 0.15)},
@@ -121,6 +147,8 @@ PEERS: dict[str, tuple[Callable[..., np.ndarray], dict[str, tuple[Any, ...]]]] =
         {"view": VIEWS, "neighbours": NEIGHBOURS, "variant": _LAPLACE_VARIANTS},
     ),
     "Poisson learning": (poisson, {"view": VIEWS, "neighbours": NEIGHBOURS}),
+    "soft k-means": (partial(moving_means, balanced=False), _MEAN_SETTINGS),
+    "PT-MAP": (partial(moving_means, balanced=True), _MEAN_SETTINGS),
 }
 
 

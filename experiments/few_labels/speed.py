@@ -35,32 +35,41 @@ def stock_poisson(episode: Episode) -> np.ndarray:
     return fit_on_graph(graphlearning.ssl.poisson(graph), episode)
 
 
-def synthetic_episode(size: int) -> Episode:
-    known, labels = synthetic_classes(500, 100, 1792, seed=0)
-    queries, truth = synthetic_classes(size, 100, 1792, seed=1)
-    return Episode(known.astype(np.float32), labels, queries.astype(np.float32), truth)
+def synthetic_episode(size: int, channels: int) -> Episode:
+    known, labels = synthetic_classes(500, 100, channels, seed=0)
+    queries, truth = synthetic_classes(size, 100, channels, seed=1)
+    return Episode(np.asarray(known, np.float32), labels, np.asarray(queries, np.float32), truth)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("features", type=Path, help=".npz file from `ksse extract`")
-    parser.add_argument("--large", type=int, default=100_000, help="synthetic samples")
-    arguments = parser.parse_args()
-    print(hardware())
-    episodes = {f"{n} a class": test_episode(arguments.features, n, 0) for n in (1, 5)}
-    poisson(episodes["1 a class"], "conjugate_gradient")  # so that no timing includes an import
-    episodes["10,000 synthetic"] = synthetic_episode(10_000)
+def against_poisson(path: Path) -> None:
+    episodes = {f"{n} per class": test_episode(path, n, 0) for n in (1, 5)}
+    poisson(episodes["1 per class"], "conjugate_gradient")  # so that no timing includes an import
     for name, episode in episodes.items():
         own = timed(partial(ours, episode), 3)[0]
         solvers = "conjugate_gradient", "gradient_descent"
         helped = min(timed(partial(poisson, episode, solver))[0] for solver in solvers)
         stock = timed(partial(stock_poisson, episode))[0]
         print(f"{name}: {own:.2f} s; Poisson {stock:.2f} s, or {helped:.2f} s helped", flush=True)
-    large = synthetic_episode(arguments.large)
-    seconds, answers = timed(partial(ours, large))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    top1 = large.accuracy(answers)
-    print(f"{arguments.large:,} samples: {seconds:.0f} s, peak {peak:.1f} GB, top-1 {top1:.1f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("features", type=Path, nargs="?", help=".npz file from `ksse extract`")
+    parser.add_argument("--sizes", type=int, nargs="*", default=[10_000, 100_000, 1_000_000])
+    parser.add_argument("--channels", type=int, default=256, help="of the synthetic queries")
+    arguments = parser.parse_args()
+    print(hardware())
+    if arguments.features:
+        against_poisson(arguments.features)
+    ours(synthetic_episode(1_000, arguments.channels))  # loads the compiled kernels
+    for size in sorted(arguments.sizes):
+        episode = synthetic_episode(size, arguments.channels)
+        seconds, answers = timed(partial(ours, episode))
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+        top1 = episode.accuracy(answers)
+        print(
+            f"{size:,} queries: {seconds:.1f} s, peak {peak:.1f} GB, top-1 {top1:.1f}", flush=True
+        )
 
 
 if __name__ == "__main__":
