@@ -50,6 +50,8 @@ def parse_arguments(command: str, argv: list[str]) -> argparse.Namespace:
     parser.add_argument("-p", "--package", metavar="KEY", help="with --cfg: print this part")
     parser.add_argument("-i", "--info", nargs="?", const="all", help=", ".join(_INFO))
     parser.add_argument("-sc", "--shell-completion", action="store_true", help="install=bash")
+    if command == "run" and "WANDB_SWEEP_ID" in os.environ:
+        argv = _from_wandb_agent(argv, parser)
     arguments = parser.parse_intermixed_args(argv)
     if arguments.info and "=" in arguments.info:  # a setting that follows a bare --info
         arguments.overrides.insert(0, arguments.info)
@@ -70,6 +72,16 @@ def parse_arguments(command: str, argv: list[str]) -> argparse.Namespace:
         if named.name == "config.yaml" and named.with_name("run.json").exists():
             arguments.saved = named
     return arguments
+
+
+def _from_wandb_agent(argv: list[str], parser: argparse.ArgumentParser) -> list[str]:
+    """An agent writes --key=value and None. Its runs are a sweep, so they leave test alone."""
+    _, unknown = parser.parse_known_intermixed_args(argv)
+    words = [word.removeprefix("--") if word in unknown else word for word in argv]
+    words = [re.sub("=None$", "=null", word) for word in words]
+    given = {word.partition("=")[0].lstrip("+~") for word in words}
+    defaults = {"logger": "wandb", "test": "false"}
+    return [*(f"{key}={value}" for key, value in defaults.items() if key not in given), *words]
 
 
 def in_hydras_grammar(override: str) -> str:

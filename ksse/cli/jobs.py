@@ -7,6 +7,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+from hydra.core.utils import env_override
+
 from ksse.cli.arguments import JOB_COMMANDS
 from ksse.cli.compose import build
 from ksse.errors import InputError, KSSEError
@@ -43,11 +45,28 @@ def record_death(directory: RunDirectory, cause: str) -> None:
         destination.finish(False)
 
 
+def has_unsent(directory: RunDirectory) -> bool:
+    record = directory.record
+    with env_override(record["environment"]):
+        return record["state"] == "finished" and _logger_of(record["config"]).has_unsent(directory)
+
+
+def send_again(directory: RunDirectory) -> None:
+    """Give a finished run's logger what it lacks, and compute nothing."""
+    logger.info("Sending %s", directory.path)
+    with exclusive(directory.path):
+        run, variables = Run(directory), directory.record["environment"]
+        with env_override(variables), logging_to(_logger_of(directory.config), run):
+            run.publish({})
+
+
 def run_alone(directory: RunDirectory) -> int:
     os.environ.update(directory.record["environment"])
     if directory.state == "finished":
         ranks.lead(directory.path)
         logger.info("%s has already finished", directory.path)
+        if has_unsent(directory):
+            send_again(directory)
     else:
         _run_in_this_process(directory)
         logger.info("Saved in %s", directory.path)

@@ -18,9 +18,10 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from ksse.cli.compose import hydra_session
-from ksse.cli.jobs import record_death, run_job
+from ksse.cli.jobs import has_unsent, record_death, run_job, send_again
 from ksse.errors import InputError, KSSEError
 from ksse.runs import slurm
+from ksse.runs.directory import RunDirectory
 from ksse.runs.failures import describe
 from ksse.runs.gpus import GpuPool, visible_gpus
 from ksse.runs.progress import show_progress
@@ -39,6 +40,7 @@ def run_sweep(
     place = shlex.quote(str(sweep.path))
     numbers = list(range(len(sweep.jobs))) if numbers is None else numbers
     try:
+        _send_finished([sweep.jobs[number] for number in numbers])
         _launch(sweep, list(launcher_overrides), numbers)
         slurm.wait(sweep, numbers)
         _wait_for_others(sweep, numbers)
@@ -46,6 +48,10 @@ def run_sweep(
         logger.info("Stopped. Continue with: ksse resume %s", place)
         raise
     print(sweep_table(sweep))
+    if unsent := sum(has_unsent(sweep.jobs[number]) for number in numbers):
+        logger.warning(
+            "%d finished job(s) were not sent: `ksse resume %s` sends them", unsent, place
+        )
     if unfinished := sum(sweep.jobs[number].state != "finished" for number in numbers):
         raise KSSEError(
             f"{unfinished} of {len(numbers)} jobs did not finish; a failed job keeps its "
@@ -67,6 +73,13 @@ def launcher_settings(node: DictConfig, overrides: Sequence[str]) -> dict[str, A
 
 def _kind(settings: Any) -> str:
     return settings["_target_"].rpartition(".")[2]
+
+
+def _send_finished(jobs: list[RunDirectory]) -> None:
+    for job in filter(has_unsent, jobs):
+        send_again(job)
+        if has_unsent(job):
+            return  # each of the others would wait for the same fault
 
 
 def _launch(sweep: Sweep, overrides: list[str], numbers: list[int]) -> None:

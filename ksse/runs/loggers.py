@@ -9,6 +9,10 @@ from ksse.runs.directory import RunDirectory
 class Logger:
     """The default. A run's directory already holds everything, so this sends nothing."""
 
+    def has_unsent(self, directory: RunDirectory) -> bool:
+        """Whether a finished run should be sent again."""
+        return False
+
     def start(self, directory: RunDirectory) -> int:
         """Open or reopen the run. Returns how many of its points the destination already has."""
         return 0

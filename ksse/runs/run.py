@@ -108,6 +108,10 @@ class Run:
         RESULTS.save(self.path / "results.json", {**results, "seconds": seconds})
         figures = flatten({**results.get("methods", {}), "seconds": seconds}, "/")
         metrics = {key: value for key, value in figures.items() if isinstance(value, int | float)}
+        self.publish(metrics)
+
+    def publish(self, metrics: Mapping[str, Any]) -> None:
+        """Log a point, with the tables and files of the complete results."""
         self._logger.publish(self._append(metrics), metrics, self.directory)
 
     def attach(self, logger: Logger) -> None:

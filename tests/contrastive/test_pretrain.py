@@ -23,7 +23,7 @@ from ksse.modules.pretraining.encoder import Encoder, Projector
 from ksse.modules.pretraining.module import Pretraining, Training
 from ksse.resources import shipped_directory
 from tests.runs.harness import read_json
-from tests.runs.test_wandb import history, read_back
+from tests.runs.wandb_server import offline_history
 
 
 def pretrain(path, *overrides):
@@ -186,15 +186,12 @@ def test_a_resumed_run_equals_an_uninterrupted_one(pretrained, tiny, tmp_path, s
 
 
 def test_wandb_gets_the_epochs_and_the_estimates(pretrained, tiny, tmp_path, monkeypatch):
-    import wandb
-
     for kind in ("CACHE", "CONFIG", "DATA"):
         monkeypatch.setenv(f"WANDB_{kind}_DIR", str(tmp_path / "client"))
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     assert pretrain(tmp_path / "run", *tiny, "logger=wandb") == 0
-    wandb.teardown()
-    rows = history(read_back(tmp_path / "run/wandb/latest-run"))
+    rows = offline_history(tmp_path / "run")
     results = read_json(pretrained / "results.json")
     expected = {
         "loss": [row["loss"] for row in epochs(pretrained)],

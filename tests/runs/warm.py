@@ -13,7 +13,6 @@ torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
 for module in (
     "cli.commands.run",
     "cli.launch",
-    "runs.wandb_logger",
     "data.network",
     "features.writing",
 ):
