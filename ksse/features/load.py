@@ -72,6 +72,7 @@ def load_features(
         cut=cut,
         label_budget=labels_per_class,
         split_keys=dataset.split_keys[order[: sizes["train"] + ("val" in cut) * sizes["val"]]],
+        source_rows=order,
         name=lambda row: name(int(order[row])),
         unlabelled=features.get("unlabelled"),
         class_names=dataset.class_names,

@@ -35,6 +35,7 @@ class FeatureSets:
     cut: tuple[str, ...]  # the splits that ksse cut from the source's training samples
     label_budget: int | None  # labels per class, if methods may see no others
     split_keys: np.ndarray  # for the rows of train, and of val if it was cut; equal for copies
+    source_rows: np.ndarray  # each labelled row's number in the source: the same for every seed
     name: Callable[[int], str]  # a labelled row's path, or its place in a feature file
     unlabelled: torch.Tensor | None  # (U, D)
     class_names: list[str]

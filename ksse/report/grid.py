@@ -13,6 +13,7 @@ import numpy as np
 from ksse.report.intervals import Estimate, Z, correlation, influence, over_seeds
 from ksse.report.jobs import SPLIT_NAMES, Job
 from ksse.runs.settings import SEED
+from ksse.runs.tables import leads_with_balanced_accuracy
 
 PROBE = "linear_probe"
 
@@ -109,9 +110,8 @@ class Grid:
 
     @cached_property
     def measure(self) -> Measure:
-        """Balanced accuracy where the classes are uneven, if every job has recorded it."""
-        flags = [job.results["data"].get("uneven") for job in self.finished]
-        return BALANCED if any(flags) and None not in flags else TOP1
+        is_uneven = leads_with_balanced_accuracy(job.results for job in self.finished)
+        return BALANCED if is_uneven else TOP1
 
     @cached_property
     def common_seeds(self) -> list[str | None]:

@@ -72,10 +72,11 @@ class Job:
             method: predicted["classes"].numpy() == labels[:, None]
             for method, predicted in stored["methods"].items()
         }
-        held_out = self.directory.validation_indices if split == "val" else None
-        is_cut = held_out is not None and len(held_out) == len(labels)
+        samples = stored.get("source_rows")
+        if samples is None and split == "val":  # version 0.1 kept them in split.json alone
+            samples = self.directory.validation_indices
         return Outcomes(
-            samples=np.array(held_out) if is_cut else np.arange(len(labels)),
+            samples=np.arange(len(labels)) if samples is None else np.asarray(samples),
             labels=labels,
             top1={method: found[:, 0].copy() for method, found in hits.items()},
             top5={method: found.any(axis=1) for method, found in hits.items()},

@@ -4,8 +4,9 @@ import base64
 import csv
 import heapq
 import io
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 
 from PIL import Image
@@ -16,6 +17,7 @@ from ksse.spreadsheet import original_text
 
 _COUNT = 12
 _SIDE = 160  # pixels
+_ARRAY_SOURCES = ("Digits", "CIFAR10", "CIFAR100", "FashionMNIST")
 
 
 @dataclass(frozen=True)
@@ -54,18 +56,42 @@ def confident_mistakes(job: Job, method: str, split: str) -> list[Mistake]:
 
 
 def _images(config: dict[str, Any], names: list[str]) -> dict[str, Image.Image]:
-    if not names or config["data"]["_target_"] == "ksse.data.FeatureFile":
+    kind = config["data"]["_target_"].removeprefix("ksse.data.")
+    if not names or kind == "FeatureFile":
         return {}
+    with suppress(OSError, KSSEError):
+        return _from_arrays(kind, config, names) if kind in _ARRAY_SOURCES else _from_files(names)
+    return {}
+
+
+def _from_files(names: list[str]) -> dict[str, Image.Image]:
     from ksse.data.decoding import decode
+    from ksse.data.images import read_file
 
     found = {}
     for name in names:
-        try:
-            with Path(name).open("rb") as file:
-                found[name] = decode(file)
-        except (OSError, KSSEError):
-            continue
+        with suppress(KSSEError):
+            reading = read_file(name)
+            # At 16 bits, a 12-bit camera's picture would be nearly black.
+            bits = max(8, reading.peak.bit_length())
+            found[name] = decode(io.BytesIO(reading.content), bit_depth=bits)
     return found
+
+
+def _from_arrays(kind: str, config: dict[str, Any], names: list[str]) -> dict[str, Image.Image]:
+    """Only ksse's own sources are read: a report runs no code that a config names."""
+    from ksse import data
+    from ksse.data.cache import resolve_cache_dir
+
+    settings = {key: value for key, value in config["data"].items() if key != "_target_"}
+    settings |= {} if kind == "Digits" else {"may_download": False}
+    source = getattr(data, kind)(**settings).read(resolve_cache_dir(config["cache_dir"]))
+    return {
+        name: images.load(row)
+        for images in (source.train.items, source.test.items)
+        for row in range(len(images))
+        if (name := images.name(row)) in names
+    }
 
 
 def _thumbnail(image: Image.Image) -> str:

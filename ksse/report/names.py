@@ -38,7 +38,7 @@ _VALUES = {
 }
 _NULLS = {"labels_per_class": "all", "surgery": "none"}
 _SELF_EXPLANATORY = ("data", "data.path", "data._target_", "backbone", "backbone.name", "directory")
-_STAGES = {"fit": "fit", "val": "validation", "test": "test"}
+_STAGES = {"val": "validation"}
 
 
 class Names:

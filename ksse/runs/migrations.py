@@ -32,7 +32,7 @@ def upgrade_config(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
-    added = {"groups": {}, "derived": {}, "environment": {}}
+    added: dict[str, Any] = {"groups": {}, "derived": {}, "environment": {}}
     return added | record | {"config": upgrade_config(record["config"])}
 
 

@@ -88,6 +88,7 @@ def _save_predictions(
             rows = np.r_[tuple(fold.scored for fold in plan.folds)]
         predictions[split] = {
             "rows": torch.from_numpy(rows),
+            "source_rows": torch.from_numpy(sets.source_rows[rows]),
             "labels": sets.labelled.labels[rows],
             "methods": {name: outcome["predictions"] for name, outcome in by_method.items()},
         }

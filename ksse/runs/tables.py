@@ -1,6 +1,7 @@
 """The tables that the command line prints."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from ksse.runs.sweep import Sweep
@@ -58,29 +59,36 @@ def results_table(results: dict[str, Any]) -> str:
     return "\n".join([title, aligned(rows), *(f"Note: {note}" for note in notes)])
 
 
+def leads_with_balanced_accuracy(results: Iterable[dict[str, Any]]) -> bool:
+    """Where the classes are uneven, if every job has recorded it."""
+    flags = [found.get("data", {}).get("uneven") for found in results]
+    return any(flags) and None not in flags
+
+
 def sweep_table(sweep: Sweep) -> str:
     """Validation alone is shown, so that nobody chooses on test by accident."""
     states = [job.state for job in sweep.jobs]
+    results = [job.results or {} for job in sweep.jobs]
+    balanced = leads_with_balanced_accuracy(filter(None, results))
+    metric, measure = ("balanced_accuracy", "balanced accuracy") if balanced else ("top1", "top-1")
     accuracies = [
         {
-            name: f"{method['val']['top1']:.2f}"
-            for name, method in (job.results or {}).get("methods", {}).items()
+            name: f"{method['val'][metric]:.2f}"
+            for name, method in found.get("methods", {}).items()
             if "val" in method
         }
-        for job in sweep.jobs
+        for found in results
     ]
     methods = list(dict.fromkeys(name for job in accuracies for name in job))
     rows = [["job", *sweep.axes, "state", *methods]]
     failures = []
-    for job, choices, state, top1 in zip(
-        sweep.jobs, sweep.choices, states, accuracies, strict=True
-    ):
+    for job, choices, state, row in zip(sweep.jobs, sweep.choices, states, accuracies, strict=True):
         name = str(job.path.relative_to(sweep.path))
-        rows.append([name, *choices.values(), state, *(top1.get(method, "") for method in methods)])
+        rows.append([name, *choices.values(), state, *(row.get(method, "") for method in methods)])
         if state == "failed":
             failures.append(f"Job {name} failed: {job.error}")
     title = ", ".join(f"{count} {state}" for state, count in Counter(states).items())
-    subtitle = "; validation top-1 in percent" if methods else ""
+    subtitle = f"; validation {measure} in percent" if methods else ""
     return "\n".join([f"Jobs: {title}{subtitle}", aligned(rows), *failures])
 
 

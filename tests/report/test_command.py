@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 from ksse import load_results
+from ksse.report.jobs import read_jobs
+from ksse.report.study import Study
 from tests.runs.conftest import save_features
 from tests.runs.harness import Command, read_json
 
@@ -41,6 +43,25 @@ def test_a_real_sweep_is_ranked_and_only_its_winner_meets_test(tmp_path):
 
     assert "linear_probe" in ksse("report", "sweep/0", "--output", "one").succeeded().out
     ksse("report", "nowhere").refused("does not exist")
+
+
+def test_seeds_that_cross_validate_the_same_samples_do_not_narrow_the_interval(tmp_path):
+    save_features(tmp_path / "x.npz", train=[60, 30, 20, 10], test=15)
+    dropped = [f"methods.{name}=null" for name in ("ksse", "ksse_inductive", "self_consistent")]
+    grid = "data=features", "data.path=x.npz", *dropped, "seed=range(4)", "hydra.sweep.dir=sweep"
+    swept = Command(["-m", *grid], tmp_path).wait().succeeded()
+    assert "validation balanced accuracy" in swept.out
+
+    study = Study(read_jobs([tmp_path / "sweep"]), "linear_probe")
+    assert study.grids[0].measure.score == "balanced_accuracy"
+    for job in study.jobs:
+        assert job.results["data"]["validation"] == "cross_validated"
+        table = pd.read_csv(job.directory.path / "predictions.csv")
+        rows = table.path.str.extract(r"(\d+)\D*$")[0].astype(int)
+        assert job.outcomes["val"].samples.tolist() == rows.tolist()
+    low, high = study.jobs[0].scores("linear_probe", "val")["top1_interval"]
+    found = study.grids[0].best.estimate("linear_probe", "val")
+    assert found.high - found.low > 0.8 * (high - low)  # independent samples would halve it
 
 
 def test_a_study_grows_by_a_data_set_and_a_value(tmp_path):

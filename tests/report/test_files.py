@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.datasets import load_digits
 
 from ksse.report import figures, heat_maps
 from ksse.report.files import write_report
@@ -99,6 +100,8 @@ def test_the_most_confident_mistakes_come_with_their_own_thumbnails(make_study, 
     job.config["data"] = {"_target_": "ksse.data.Folder"}
     for colour in ("red", "blue"):
         Image.new("RGB", (400, 200), colour).save(tmp_path / f"{colour}.png")
+    twelve_bits = np.full((8, 8), 4000, np.uint16)
+    Image.fromarray(twelve_bits).save(tmp_path / "deep.png")
     rows = [
         ["path", "split", "true_class", "ksse_class", "ksse_margin"],
         [tmp_path / "right.png", "val", "a", "a", 0.99],
@@ -106,13 +109,33 @@ def test_the_most_confident_mistakes_come_with_their_own_thumbnails(make_study, 
         [tmp_path / "red.png", "val", "a", "=b", 0.2],
         [tmp_path / "gone.png", "val", "a", "=b", 0.5],
         [tmp_path / "blue.png", "val", "=b", "a", 0.9],
+        [tmp_path / "deep.png", "val", "a", "=b", 0.1],
     ]
     write_csv(job.directory.path / "predictions.csv", rows)
-    blue, gone, red = confident_mistakes(job, "ksse", "val")
+    blue, gone, red, deep = confident_mistakes(job, "ksse", "val")
     assert (blue.true_class, blue.predicted_class, gone.thumbnail) == ("=b", "a", None)
     for mistake, channel in ((red, 0), (blue, 2)):
-        pixels = np.array(Image.open(io.BytesIO(base64.b64decode(mistake.thumbnail))))
-        assert pixels.shape == (80, 160, 3) and pixels.mean((0, 1)).argmax() == channel
+        shown = pixels(mistake)
+        assert shown.shape == (80, 160, 3) and shown.mean((0, 1)).argmax() == channel
+    assert pixels(deep).min() > 240
+
+
+def pixels(mistake):
+    return np.array(Image.open(io.BytesIO(base64.b64decode(mistake.thumbnail))))
+
+
+def test_a_data_set_without_files_has_thumbnails_unless_it_is_gone(make_study, tmp_path):
+    [job] = make_study([({}, {"val": 80.0})]).jobs
+    job.config.update(cache_dir=str(tmp_path), data={"_target_": "ksse.data.Digits"})
+    job.config["data"]["test_per_class"] = None
+    header = ["path", "split", "true_class", "ksse_class", "ksse_margin"]
+    rows = [header, ["Digits test image 7", "test", "a", "b", 0.5]]
+    write_csv(job.directory.path / "predictions.csv", rows)
+    [mistake] = confident_mistakes(job, "ksse", "test")
+    expected = load_digits().images[1207] * 255 / 16
+    assert np.abs(pixels(mistake)[..., 0] - expected).mean() < 8
+    job.config["data"] = {"_target_": "ksse.data.CIFAR10"}
+    assert confident_mistakes(job, "ksse", "test")[0].thumbnail is None
 
 
 def test_a_random_search_is_drawn_as_points(make_study):

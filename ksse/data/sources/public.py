@@ -60,6 +60,7 @@ class Digits(_ArraySource):
 @dataclass(frozen=True, kw_only=True)
 class _Download(_ArraySource):
     path: str | Path | None = None
+    may_download: bool = True
     torchvision_name: ClassVar[str]
 
     def root(self, cache_dir: Path) -> Path:
@@ -73,7 +74,7 @@ class _Download(_ArraySource):
         name, root = self.torchvision_name, self.root(cache_dir)
         try:
             with exclusively(cache_dir, name, f"downloading {name}"):
-                return getattr(datasets, name)(str(root), train=train, download=True)
+                return getattr(datasets, name)(str(root), train=train, download=self.may_download)
         except (OSError, RuntimeError) as error:
             raise InputError(
                 f"{name} is not in {root} and could not be downloaded; fetch it with "
