@@ -5,12 +5,15 @@ from ksse.cli.compose import compose
 from tests.runs.harness import Command
 
 
-def save_features(path, seed=0):
-    """Four overlapping classes: hard enough that the methods disagree."""
+def save_features(path, seed=0, **sizes):
+    """Four overlapping classes: hard enough that the methods disagree.
+
+    `sizes` are per class, by split. By default all three are given, so each method is fitted once.
+    """
     generator = np.random.default_rng(seed)
     centres = generator.normal(size=(4, 12)) * 0.7
     arrays = {}
-    for split, per_class in (("train", 30), ("test", 15)):
+    for split, per_class in (sizes or {"train": 24, "val": 6, "test": 15}).items():
         labels = np.repeat(np.arange(4), per_class)
         noise = generator.normal(size=(len(labels), 12))
         arrays[f"{split}_features"] = (centres[labels] + noise).astype(np.float32)

@@ -8,6 +8,7 @@ import pytest
 import ksse as library
 from ksse.cli.compose import build, compose
 from ksse.cli.config_checks import refuse_unknown_keys
+from ksse.cli.inputs import build_backbone, build_source
 from ksse.cli.wiring import build_methods
 from ksse.data import Backbone
 from ksse.data.network import create_network, save_backbone
@@ -23,7 +24,55 @@ OPTIONS = sorted(
     if path.parent.name != "experiment"
 )
 PRIMARIES = sorted(path.stem for path in CONFIGS.glob("*.yaml") if path.stem != "base")
-GRIDS = {"imagenet_paper": [4, 3, 3], "cifar100_grid": [2, 2, 2, 3], "few_labels": [5, 3]}
+OBSERVED = {
+    "affinity": lambda ksse: type(ksse.affinity).__name__,
+    "backbone": lambda backbone: backbone.name.removeprefix("torch.nn.").partition(".")[0],
+    "data": lambda source: type(source).__name__,
+    "graph": lambda ksse: getattr(ksse.graph, "size", "a family"),
+    "logger": lambda logger: type(logger).__name__,
+    "protocol": lambda ksse: (ksse.protocol, type(ksse.recipe).__name__),
+    "solver": lambda ksse: type(ksse.solver).__name__,
+    "surgery": lambda ksse: callable(ksse.graph_transform),
+}
+EXPECTED = {
+    "affinity": {
+        "auto": "NoneType",
+        "formula": "Affinity",
+        "gaussian": "GaussianAffinity",
+        "paper": "PaperAffinity",
+    },
+    "backbone": {
+        "efficientnet_b4": "efficientnet_b4",
+        "module": "Flatten",
+        "pretrained": "test_resnet",
+        "resnet18": "resnet18",
+        "resnet50": "resnet50",
+    },
+    "data": {
+        "cifar10": "CIFAR10",
+        "cifar100": "CIFAR100",
+        "csv": "Table",
+        "dataset": "TorchDataset",
+        "digits": "Digits",
+        "fashion_mnist": "FashionMNIST",
+        "features": "FeatureFile",
+        "folder": "Folder",
+        "imagenet": "ImageNet",
+        "tiny_imagenet": "ImageNet",
+        "unlabelled": "UnlabelledFolder",
+    },
+    "graph": {"file": 80, "qc": "a family"},
+    "logger": {"local": "Logger", "wandb": "WandbLogger"},
+    "protocol": {"default": ("default", "NoneType"), "paper": ("paper", "LightningRecipe")},
+    "solver": {"exact": "NoneType", "fft": "FFTSolver"},
+    "surgery": {"star_domain": True},
+}
+GRIDS = {
+    "imagenet_paper": [4, 3, 3],
+    "cifar100_grid": [2, 2, 2, 3],
+    "few_labels": [5, 3],
+    "tiny_imagenet_paper": [4, 3, 3],
+}
 
 
 def required(option, folder):
@@ -46,14 +95,16 @@ def required(option, folder):
 
 
 @pytest.mark.parametrize("option", OPTIONS)
-def test_every_option_builds(option, tmp_path):
+def test_every_option_reaches_what_it_configures(option, tmp_path):
+    group, _, choice = option.partition("=")
     config = compose("run", [option, *required(option, tmp_path)])
     refuse_unknown_keys("run", config)
     run = Run(RunDirectory.create(tmp_path / "run", new_record("run", config, [])))
-    assert list(build_methods(config, run)) == list(config["methods"])
-    assert hasattr(build(config["data"]), "read")
-    assert isinstance(build(config["backbone"]), Backbone)
-    assert hasattr(build(config["logger"]), "publish")
+    methods = build_methods(config, run)
+    assert list(methods) == ["ksse", "ksse_inductive", "self_consistent", "linear_probe", "knn"]
+    builders = {"data": build_source, "backbone": build_backbone, "logger": build}
+    built = builders[group](config[group]) if group in builders else methods["ksse"].estimator
+    assert OBSERVED[group](built) == EXPECTED[group][choice]
 
 
 @pytest.mark.parametrize("name", PRIMARIES)
@@ -63,7 +114,7 @@ def test_every_primary_config_builds(name, tmp_path):
     config = compose(command, ["--config-name", name, *folder])
     refuse_unknown_keys(command, config)
     built = build(config)
-    assert hasattr(built["data"], "read")
+    assert type(built["data"]).__name__ == EXPECTED["data"][name.partition("_")[2] or "digits"]
     assert "'_target_'" not in repr(built)
 
 
@@ -74,7 +125,7 @@ def test_every_experiment_plans_its_grid(ksse, tmp_path, name):
     sweep = open_runs(tmp_path / "sweep")
     assert [len(values) for values in sweep.axes.values()] == GRIDS[name]
     assert [job.state for job in sweep.jobs] == ["pending"] * math.prod(GRIDS[name])
-    assert (sweep.jobs[0].config["protocol"]["name"] == "paper") == (name == "imagenet_paper")
+    assert (sweep.jobs[0].config["protocol"]["name"] == "paper") == name.endswith("_paper")
 
 
 def test_the_configs_defaults_are_the_python_defaults():

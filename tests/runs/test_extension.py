@@ -15,7 +15,12 @@ def test_a_wider_grid_runs_only_its_new_cells(ksse, quick, tmp_path):
     where = "+notes.where=${hydra:runtime.output_dir}"
     ksse("-m", *quick, "graph.column_weight=6,8", where, HERE).succeeded()
     before = snapshot(tmp_path / "sweep/0") | snapshot(tmp_path / "sweep/1")
-    wider = ["seed=1,0", "graph.column_weight=8,7,6", "affinity.width=1", "extraction.workers=0"]
+    wider = [
+        "seed=1,0",
+        "graph.column_weight=8,7,6",
+        "validation.limit=10000",
+        "extraction.workers=0",
+    ]
     assert "Launching 4 of 6" in ksse("-m", *quick, *wider, where, HERE).succeeded().err
     assert snapshot(tmp_path / "sweep/0") | snapshot(tmp_path / "sweep/1") == before
 
@@ -37,10 +42,10 @@ def test_other_fixed_settings_become_axes_and_reuse_no_job(ksse, quick, make_fea
     first = quick[1].removeprefix("data.path=")
     assert list(sweep.axes) == ["seed", "affinity.width", "affinity", "data.path"]
     assert [list(choices.values()) for choices in sweep.choices] == [
-        ["0", "1.0", "paper", first],
-        ["1", "1.0", "paper", first],
-        ["1", "2", "paper", first],
-        ["2", "2", "paper", first],
+        ["0", "null", "auto", first],
+        ["1", "null", "auto", first],
+        ["1", "2", "auto", first],
+        ["2", "2", "auto", first],
         ["0", "1.0", "gaussian", "second.npz"],
     ]
     ksse("audit", "-m", *quick[:3], HERE).refused("holds a sweep of `ksse run`")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from ksse import load_model
 from ksse.runs.directory import RunDirectory
 from tests.runs.harness import HEAD, assert_same_predictions, read_json, run_fresh, wait_until
 
@@ -49,6 +50,35 @@ def test_a_stopped_and_moved_run_ends_as_if_never_stopped(ksse, tiny, reference,
     assert all(before[name] == time for name, time in checkpoints(moved).items() if name in before)
     assert ("Fitting ksse\n" in resumed.err) == (not before.keys() & {"ksse.fit.pt", "ksse.val.pt"})
     assert not list(moved.rglob(".partial-*"))
+
+
+@pytest.mark.parametrize(
+    ("per_class", "validation", "points"),
+    [
+        (320, "held_out", ["ksse.refit.pt", "ksse.test.pt", "linear_probe.final_fit.pt"]),
+        (12, "cross_validated", ["ksse.val.pt", "ksse.final_fit.pt", "predictions.csv"]),
+    ],
+)
+def test_a_run_that_fits_again_resumes_from_each_fit(
+    ksse, make_features, tmp_path, per_class, validation, points
+):
+    make_features(tmp_path / "x.npz", train=per_class)
+    dropped = [f"methods.{name}=null" for name in ("ksse_inductive", "self_consistent")]
+    settings = ["data=features", "data.path=x.npz", "graph.column_weight=6", *dropped]
+    ksse(*settings, "hydra.run.dir=whole").succeeded()
+    assert without_times(tmp_path / "whole")["data"]["validation"] == validation
+    arguments, said = [*settings, "hydra.run.dir=run"], []
+    for point in points:
+        stopped = ksse(*arguments, fault=(point, signal.SIGKILL))
+        assert stopped.code == -signal.SIGKILL
+        arguments, said = ["resume", "run"], [*said, stopped.err]
+    assert "Fitting ksse" not in ksse(*arguments).succeeded().err
+    assert "Fitting ksse\n" not in "".join(said[1:])
+    assert_same_predictions(tmp_path / "run", tmp_path / "whole")
+    assert without_times(tmp_path / "run") == without_times(tmp_path / "whole")
+    ours, theirs = (load_model(tmp_path / run) for run in ("run", "whole"))
+    queries = np.load(tmp_path / "x.npz")["train_features"][::7] + 0.1
+    np.testing.assert_array_equal(ours.predict_proba(queries), theirs.predict_proba(queries))
 
 
 def test_solved_blocks_are_read_back_and_not_solved_again(ksse, tiny, reference, tmp_path):

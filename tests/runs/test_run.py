@@ -9,6 +9,7 @@ import ksse as library
 from ksse.cli.arguments import SUBCOMMANDS
 from ksse.cli.commands.run import load_dataset
 from ksse.estimators.baselines import LinearProbe
+from ksse.features.sets import SPLITS
 from ksse.runs.model import load_model
 from tests.runs.harness import HEAD, ROOT, assert_same_predictions, read_json, run_fresh
 
@@ -16,8 +17,8 @@ from tests.runs.harness import HEAD, ROOT, assert_same_predictions, read_json, r
 def test_results_equal_the_python_api(reference):
     run, outcome, _ = reference
     arrays = np.load(yaml.safe_load((run / "config.yaml").read_text())["data"]["path"])
-    X, y, X_test, y_test = (
-        arrays[f"{split}_{part}"] for split in ("train", "test") for part in ("features", "labels")
+    X, y, X_val, y_val, X_test, y_test = (
+        arrays[f"{split}_{part}"] for split in SPLITS for part in ("features", "labels")
     )
     methods = read_json(run / "results.json")["methods"]
     model = load_model(run)
@@ -27,7 +28,7 @@ def test_results_equal_the_python_api(reference):
         "self_consistent": library.SelfConsistentClassifier(),
         "linear_probe": LinearProbe(),
     }.items():
-        expected = estimator.fit(X, y).predict_proba(X_test)
+        expected = estimator.fit(X, y, X_val, y_val).predict_proba(X_test)
         top1 = 100 * np.mean(expected.argmax(1) == y_test)
         assert top1 > 50
         assert methods[name]["test"]["top1"] == pytest.approx(top1)
@@ -55,12 +56,20 @@ def test_a_run_records_where_it_came_from(reference):
 
 
 def test_every_stored_file_is_versioned_and_loads_without_code(reference):
-    paths = [path for path in reference[0].rglob("*") if path.suffix in (".pt", ".json")]
-    assert {"model.pt", "predictions.pt", "results.json"} <= {path.name for path in paths}
-    for path in paths:
+    found = {}
+    for path in [*reference[0].rglob("*.pt"), *reference[0].rglob("*.json")]:
         stored = torch.load(path, weights_only=True) if path.suffix == ".pt" else read_json(path)
-        assert stored["format"].startswith("ksse-")
-        assert stored["version"] >= 1
+        kind = "stages" if path.parent.name == "stages" else path.name
+        found.setdefault(kind, set()).add((stored["format"], stored["version"]))
+    # A change here needs a migration, and a sample of the old version in test_stored_files.py.
+    assert found == {
+        "model.pt": {("ksse-model", 2)},
+        "predictions.pt": {("ksse-predictions", 1)},
+        "results.json": {("ksse-results", 1)},
+        "run.json": {("ksse-run", 2)},
+        "split.json": {("ksse-split", 1)},
+        "stages": {("ksse-stage", 1)},
+    }
 
 
 def test_test_labels_change_nothing_but_the_test_scores(ksse, tiny, reference, tmp_path):
