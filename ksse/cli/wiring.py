@@ -132,9 +132,11 @@ def _ksse_parameters(config: dict[str, Any], run: Run) -> dict[str, Any]:
 
 def _affinity(node: Any, protocol: str) -> Any:
     """Without a `_target_`, the keys that are set change the protocol's own affinity."""
-    if not isinstance(node, dict) or "_target_" in node:
+    if not isinstance(node, dict):
         return build(node)
     changes = {key: value for key, value in node.items() if value is not None}
+    if "_target_" in changes:
+        return build(changes)
     return changed_affinity(protocol_affinity(protocol), **changes) if changes else None
 
 

@@ -113,7 +113,7 @@ def test_every_primary_config_builds(name, tmp_path):
     folder = [f"++data.path={tmp_path}"] if command != name else []
     config = compose(command, ["--config-name", name, *folder])
     refuse_unknown_keys(command, config)
-    built = build(config)
+    built = build(config | {"affinity": None})  # its null _target_ is the protocol's to fill
     assert type(built["data"]).__name__ == EXPECTED["data"][name.partition("_")[2] or "digits"]
     assert "'_target_'" not in repr(built)
 
