@@ -2,7 +2,7 @@ PYTHON ?= python3
 EXTRAS ?= dev
 BIN := .venv/bin
 
-.PHONY: run test lint wheel
+.PHONY: run test test-slurm lint wheel
 
 run: .venv/installed
 	$(BIN)/ksse $(ARGS)
@@ -10,6 +10,10 @@ run: .venv/installed
 # Two workers share the cores, so idle threads must sleep, not spin.
 test: .venv/installed
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+
+# As root, after: apt-get install --no-install-recommends slurmctld slurmd slurm-client munge
+test-slurm: .venv/installed
+	$(BIN)/pytest -q -rs -m slurm tests/runs/test_slurm.py $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

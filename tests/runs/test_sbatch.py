@@ -1,4 +1,4 @@
-"""What ksse asks of sbatch, seen by a script in its place. tests/slurm has the real one."""
+"""What ksse asks of sbatch, seen by a script in its place. test_slurm.py has the real one."""
 
 import os
 import shutil
