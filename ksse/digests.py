@@ -14,6 +14,7 @@ from PIL import Image
 from ksse.arrays import row_chunks
 
 DIGEST = np.dtype("S16")
+_VALUES_IN_CACHE = 1 << 15
 
 
 def digest_array(digests: Iterable[bytes]) -> np.ndarray:
@@ -55,11 +56,14 @@ def row_hashes(features: torch.Tensor, seed: int) -> np.ndarray:
 
     Rows are hashed as float64 with one kind of zero, so equal values hash alike in any dtype.
     """
-    digests = bytearray()
+    step = max(1, _VALUES_IN_CACHE // features.shape[1])
+    buffer = torch.empty(min(step, len(features)), features.shape[1], dtype=torch.float64)
+    rows, digests = list(buffer.numpy()), list[bytes]()
     for chunk in row_chunks(features):
-        for row in chunk.to("cpu", torch.float64, copy=True).contiguous().add_(0.0).numpy():
-            digests += xxhash.xxh3_128_digest(row, seed)
-    return np.frombuffer(digests, dtype=DIGEST)
+        for part in chunk.cpu().split(step):
+            buffer[: len(part)].copy_(part).add_(0.0)
+            digests += [xxhash.xxh3_128_digest(row, seed) for row in rows[: len(part)]]
+    return np.frombuffer(bytearray().join(digests), dtype=DIGEST)
 
 
 def fingerprint(*parts: Any) -> str:

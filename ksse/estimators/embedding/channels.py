@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from ksse.arrays import row_chunks
 from ksse.estimators.scaling import ChannelScale
 
 SPREAD = 1 / 3  # a channel's standard deviation on the graph
@@ -108,17 +109,19 @@ class Readout:
     def fit(cls, embedding: torch.Tensor, values: torch.Tensor) -> Self:
         low, high = embedding.amin(0).float(), embedding.amax(0).float()
         middle, stretch = (low + high) / 2, torch.where(high - low > 1e-20, 2 / (high - low), 0)
-        position = ((embedding - middle) * stretch).double()
-        power, moments, products = torch.ones_like(position), [], []
-        for degree in range(2 * _DEGREE + 1):
-            moments.append(power.mean(0))
-            if degree <= _DEGREE:
-                products.append((power * values).mean(0))
-            power *= position
-        hankel = torch.stack(moments, 1).unfold(1, _DEGREE + 1, 1).cpu()
+        sums = torch.zeros(3 * _DEGREE + 2, len(middle), dtype=torch.float64, device=middle.device)
+        moments, products = sums.split([2 * _DEGREE + 1, _DEGREE + 1])
+        for rows, wanted in zip(row_chunks(embedding), row_chunks(values), strict=True):
+            position = ((rows - middle) * stretch).double()
+            for totals, term in (moments, torch.ones_like(position)), (products, wanted.clone()):
+                for total in totals:
+                    total += term.sum(0)
+                    term *= position
+        sums /= len(embedding)
+        hankel = moments.T.unfold(1, _DEGREE + 1, 1).cpu()
         # A channel with two or three values does not determine it, so prefer low degrees.
         ridge = torch.diag(1e-12 * 10.0 ** torch.arange(_DEGREE + 1, dtype=torch.float64))
-        coefficients = torch.linalg.solve(hankel + ridge, torch.stack(products, 1).cpu())
+        coefficients = torch.linalg.solve(hankel + ridge, products.T.cpu())
         return cls(middle.cpu(), stretch.cpu(), coefficients.T.float().contiguous())
 
     def __call__(self, embedding: torch.Tensor) -> torch.Tensor:
