@@ -84,10 +84,12 @@ def test_a_saved_split_is_taken_again(source, load):
 def test_labels_per_class_leaves_the_other_training_rows_unlabelled(source, load):
     full, few = load(source), load(source, labels_per_class=9)
     assert torch.bincount(few.train.labels).tolist() == [9, 9, 9]
-    assert rows_of(few, "val", "test") == rows_of(full, "val", "test")
-    both = torch.cat([few.train.features, few.unlabelled])
-    assert sorted(both.tolist()) == sorted(full.train.features.tolist())
-    assert noted(few, "1 classes have fewer", "32 further labels")
+    assert rows_of(few, "test") == rows_of(full, "test")
+    # The class of 10 gives up one validation row, so that it can fill its budget.
+    assert set(rows_of(few, "val")) < set(rows_of(full, "val")) and len(few.val) == 31
+    every = torch.cat([few.train.features, few.val.features, few.unlabelled]).tolist()
+    assert sorted(every) == sorted(torch.cat([full.train.features, full.val.features]).tolist())
+    assert noted(few, "9 label(s) per class, and", "31 validation samples are only scored")
 
 
 @pytest.mark.parametrize(
