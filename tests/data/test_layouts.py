@@ -47,6 +47,8 @@ def each(count, classes=CLASSES):
         ("train2017/images", "val2017/images"),
         ("train", "holdout"),
         ("train/train", "test"),
+        ("imagenet_train", "imagenet_eval"),
+        ("labeled", "test"),
     ],
 )
 def test_splits_are_found_by_name_and_structure(read, train, test):
@@ -69,6 +71,48 @@ def test_classes_with_alike_subfolders_need_a_word(read):
         read({"cat": 1, "dog": 1}, classes=("day", "night"))
     assert counts(read(class_depth=1).train) == {"cat": 2, "dog": 2}
     assert set(read(class_depth=2).train.labels) == {"cat/day", "cat/night", "dog/day", "dog/night"}
+
+
+@pytest.mark.parametrize(
+    ("folders", "cause"),
+    [
+        ("train test1", "named as splits.*data=csv"),
+        ("train_images test_images", "named as splits"),
+        ("bounding_box_train bounding_box_test query", "named as splits"),
+        ("images_background/a images_background/b images_evaluation/c", "named as a split"),
+        ("data_256/a/abbey data_256/b/bar val_256", "named as a split"),
+        ("in/in/train/a in/in/train/b in/in/valid/a in/in/valid/b test/test", "holds splits"),
+        (" ".join(f"fold{i}/{s}/{c}" for i in "12" for s in ("train", "val") for c in "ab"), "hol"),
+        (" ".join(f"patient{i}/{c}" for i in range(14) for c in "01"), "the same names"),
+    ],
+)
+def test_folders_that_may_be_splits_never_become_classes_unasked(read, tmp_path, folders, cause):
+    for folder in folders.split():
+        save(picture(folder), tmp_path / "set" / folder / "0.png")
+    with pytest.raises(InputError, match=cause + r".*data\.class_depth=1"):
+        read()
+    assert set(read(class_depth=1).train.labels) == {f.partition("/")[0] for f in folders.split()}
+
+
+def test_pooled_subfolders_are_noted(read, tmp_path):
+    save(picture("logo"), tmp_path / "set/docs/logo.png")
+    assert noted(read({"data": 1}), "set/data, hold only subfolders", "data.class_depth=2")
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("a.tar.gz", "`tar -xf`"),
+        ("a.nii.gz", "`gunzip`"),
+        ("a.7z", "`7z x`"),
+        ("a.parquet", "=dataset"),
+    ],
+)
+def test_packed_files_get_the_advice_for_their_kind(read, tmp_path, name, advice):
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set" / name).write_text("")
+    with pytest.raises(InputError, match=advice):
+        read()
 
 
 def test_splits_may_lie_inside_the_classes(read):
@@ -97,7 +141,16 @@ def test_a_class_is_one_class_however_a_split_spells_it(read):
 
 
 @pytest.mark.parametrize(
-    "place", ["train/unlabeled", "train/_unlabelled", "train/-1", "unlabelled"]
+    "place",
+    [
+        "train/unlabeled",
+        "train/_unlabelled",
+        "train/-1",
+        "unlabelled",
+        "train_unlabeled",
+        "unlabeled_pool",
+        "train/Untagged",
+    ],
 )
 def test_a_folder_may_be_marked_as_unlabelled(read, tmp_path, place):
     save(picture("extra"), tmp_path / "set" / place / "0.png")

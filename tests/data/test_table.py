@@ -126,6 +126,10 @@ def numbers(samples):
         ("isTest", "0.0", "1.0", {}),
         ("is_training_image", "1", "0", {}),
         ("validation", "", "x", {}),
+        ("holdout_flag", "nein", "ja", {}),
+        ("use", "fit", "holdout", {}),
+        ("folder", "data/train", "data/test", {}),
+        ("test_result", "0", "1", {"split_column": "test_result"}),
         ("is_train,is_test", "yes,no", "no,yes", {}),
         ("set,phase", "a,train", "b,test", {}),
         ("split", "0", "2", {"split_values": {0: "train", 2: "test"}}),
@@ -147,6 +151,13 @@ def test_the_users_test_rows_are_the_test_split(twelve, heading, train, test, op
     [
         ("old,new", "train,test", "test,train", "both hold splits.*split_column"),
         ("split", "0", "1", "split_values"),
+        ("data_split", "0", "2", "split_values"),
+        ("train_test", "0", "1", "split_values"),
+        ("is_test", "0", "2", "split_values"),
+        ("role", "train", "query", "split_values"),
+        ("group", "development", "test", "split_values"),
+        ("test_result", "0", "1", "could flag the test split"),
+        ("stage,is_test", "val,0", "train,1", "both hold splits"),
         ("valid", "1", "0", "would hold out most rows.*split_column"),
         ("is_val,is_test", "0,0", "1,1", "flagged as both"),
     ],
@@ -158,13 +169,36 @@ def test_a_doubtful_split_column_is_refused(twelve, heading, most, rest, cause):
 
 
 @pytest.mark.parametrize(
-    ("heading", "cells"), [("invalid", "01"), ("blurry", "01"), ("vehicle", ["bus", "train"])]
+    ("heading", "cells"),
+    [
+        ("invalid", "01"),
+        ("blurry", "01"),
+        ("status", ["valid", "invalid"]),
+        ("vehicle", ["bus", "train"]),
+    ],
 )
 def test_other_columns_are_no_splits(twelve, heading, cells):
     assert twelve(heading, [*cells] * 6).test is None
 
 
-@pytest.mark.parametrize("mark", ["", "-1", "-1.0", "NA", "NaN", "#N/A", "None", "?", "Unlabeled"])
+@pytest.mark.parametrize(
+    "mark",
+    [
+        "",
+        "-1",
+        "-1.0",
+        "NA",
+        "NaN",
+        "#N/A",
+        "None",
+        "?",
+        "Unlabeled",
+        ".",
+        "#REF!",
+        "-99",
+        str(-(2**63)),
+    ],
+)
 def test_numbers_are_one_class_however_written_and_marks_are_none(twelve, mark):
     data = twelve("x", [""] * 12, ["1", "1.0", "2", "2.000000000000000000e+00", "3.", mark] * 2)
     assert data.train.labels.tolist() == ["1", "1", "2", "2", "3"] * 2
@@ -177,6 +211,7 @@ def test_numbers_are_one_class_however_written_and_marks_are_none(twelve, mark):
         (["Cat", "cat", "dog"], "similar_labels", "merge", 2),
         (["sea lion", "sea_lion", "dog"], "similar_labels", "separate", 3),
         (["NA", "EU", "AS"], "unlabelled_marks", [], 3),
+        (["0", "1", "255"], "unlabelled_marks", [255], 2),
         (["None", "mild", "severe"], "unlabelled_marks", ["None"], 2),
     ],
 )
@@ -187,7 +222,8 @@ def test_doubtful_labels_are_refused_until_a_key_settles_them(twelve, labels, ke
 
 
 @pytest.mark.parametrize(
-    "labels", [["-1", "1"], ["-2", "-1", "0"], ["A", "a"], ["+", "-", "1"], ["1.5", "2.5"]]
+    "labels",
+    [["-1", "1"], ["-2", "-1", "0"], ["A", "a"], ["+", "-", "1"], ["1.5", "2.5"], ["0", "255"]],
 )
 def test_labels_that_only_look_odd_stay_classes(twelve, labels):
     assert set(twelve("x", [""] * 12, (labels * 6)[:12]).train.labels) == set(labels)

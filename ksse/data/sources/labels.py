@@ -7,14 +7,20 @@ from decimal import Decimal
 
 import numpy as np
 
-from ksse.data.sources.spellings import DOUBTFUL, MISSING, means_unlabelled
+from ksse.data.sources.spellings import (
+    DOUBTFUL,
+    MISSING,
+    MISSING_CODES,
+    MISSING_SYMBOLS,
+    means_unlabelled,
+)
 from ksse.errors import InputError
 
 Counts = dict[str, Counter[str]]  # by split: how often each label occurs
 
 NAN_LABEL = -(2**62)  # stands for NaN among labels that are integers
 
-_DECIMAL = re.compile(r"[+-]?\d{1,18}(\.\d*|,0{1,2})(e[+-]?\d{1,2})?", re.IGNORECASE)
+_DECIMAL = re.compile(r"[+-]?\d{1,18}((\.\d*|,0{1,2})(e[+-]?\d{1,2})?|e\+\d\d)", re.IGNORECASE)
 _INTEGER = re.compile(r"[+-]?\d{1,18}")
 
 
@@ -43,12 +49,11 @@ def missing_marks(counts: Counts, given: Sequence[object] | None, notes: list[st
     marks = {label for label in labels if label in MISSING or means_unlabelled(label)}
     doubtful = {label for label in labels if label.casefold() in DOUBTFUL}
     classes = labels - marks - doubtful
-    marks -= {mark for mark in marks if _is_class(mark, classes, counts)}
+    in_series = {mark for mark in marks if _is_class(mark, classes, counts)}
+    marks -= in_series
     if len(classes) > 1 and all(map(_INTEGER.fullmatch, classes)):
-        return blank | marks | doubtful  # A word among numbers is no class.
-    codes = "NA" in marks and classes and all(re.fullmatch("[A-Z]{2}", name) for name in classes)
-    if codes or ("None" in doubtful and not _is_scored("None", counts)):
-        mark = "NA" if codes else "None"
+        marks, doubtful = marks | doubtful, set()  # A word among numbers is no class.
+    if mark := _ambiguous(marks, doubtful, classes, counts):
         raise InputError(
             f"the label {mark!r} could be a class or a missing label; set "
             f"data.unlabelled_marks=[] for a class, or data.unlabelled_marks=[{mark}]"
@@ -56,9 +61,25 @@ def missing_marks(counts: Counts, given: Sequence[object] | None, notes: list[st
     notes += [
         f"The label {label!r} is a class. If it marks samples without a label, "
         f"set data.unlabelled_marks=[{label}]."
-        for label in sorted(doubtful)
+        for label in sorted(doubtful | (in_series & {"-1"}))
     ]
     return blank | marks
+
+
+def _ambiguous(
+    marks: set[str], doubtful: set[str], classes: set[str], counts: Counts
+) -> str | None:
+    """NA among country codes, Python's None, or 255 after the classes 0 to 9."""
+    if "NA" in marks and classes and all(re.fullmatch("[A-Z]{2}", name) for name in classes):
+        return "NA"
+    if "None" in doubtful and not _is_scored("None", counts):
+        return "None"
+    for code in sorted(classes & MISSING_CODES):
+        rest = classes - {code}
+        series = ({str(first + i) for i in range(len(rest))} for first in (0, 1))
+        if 1 < len(rest) < int(code) - 1 and rest in series:
+            return code
+    return None
 
 
 def _is_class(mark: str, classes: set[str], counts: Counts) -> bool:
@@ -69,7 +90,7 @@ def _is_class(mark: str, classes: set[str], counts: Counts) -> bool:
         signs = classes == {"0", "1"} and mark in counts["train"] and _is_scored(mark, counts)
         return mark == "-1" and (signs or len(classes) < 2)
     symbols = (name for name in classes if not any(map(str.isalnum, name)))
-    return mark in ("?", "-", "--") and any(symbols)
+    return mark in MISSING_SYMBOLS and any(symbols)
 
 
 def _is_scored(label: str, counts: Counts) -> bool:

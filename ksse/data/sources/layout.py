@@ -10,10 +10,18 @@ import numpy as np
 from ksse.data.images import ImageFiles
 from ksse.data.sources.base import Samples, class_name
 from ksse.data.sources.listing import Listing
-from ksse.data.sources.spellings import SPLIT_NAMES, plain, split_named, split_within
+from ksse.data.sources.spellings import (
+    LABELLED_NAMES,
+    SPLIT_NAMES,
+    means_unlabelled,
+    plain,
+    split_in,
+    split_named,
+    split_within,
+)
 from ksse.errors import InputError
 
-_MOST_SPLITS = 12  # more siblings than this are classes, whatever they hold
+_MOST_SPLITS = 12  # among more siblings than this, a name such as test_tube is a class's
 
 
 class Layout:
@@ -76,6 +84,11 @@ class Layout:
             self.notes.append(
                 f"The folders in {root} are initial letters, so the classes are the folders below "
                 "them (data.class_depth=1 takes the letters)."
+            )
+        elif self.class_depth is None and (nested := self._holding_classes(self.subfolders(root))):
+            self.notes.append(
+                f"{len(nested):,} class folder(s), such as {nested[0]}, hold only subfolders, "
+                "whose images were pooled (data.class_depth=2 makes those the classes)."
             )
         for folder in self._class_folders(root, depth):
             parts = folder.relative_to(root).parts
@@ -143,10 +156,10 @@ class Layout:
 
     def _filed_by_letter(self, root: Path) -> bool:
         """As Places365 and SUN397 are: a/abbey, a/airfield, b/bakery/shop."""
-        letters = self.subfolders(root)
-        return bool(letters) and all(
-            re.fullmatch("[a-z]", letter.name.lower())
-            and not self.listing.entries(letter).images
+        folders = self.subfolders(root)
+        letters = [folder for folder in folders if re.fullmatch("[a-z]", folder.name.lower())]
+        return len(letters) > len(folders) / 2 and all(
+            not self.listing.entries(letter).images
             and all(
                 re.match(f"{letter.name}[a-z_]*[a-z]{{2}}", inner.name, re.IGNORECASE)
                 for inner in self.subfolders(letter)
@@ -156,6 +169,16 @@ class Layout:
 
     def _class_names(self, folder: Path) -> set[str]:
         return {plain(class_name(f.name)) for f in self.subfolders(self.unwrapped(folder))}
+
+    def _holding_classes(self, folders: list[Path]) -> list[Path]:
+        """Those with several subfolders and no image of their own, as a split has."""
+        bare = [folder for folder in folders if not self.listing.entries(folder).images]
+        return [folder for folder in bare if len(self._class_names(folder)) > 1]
+
+    def _holds_splits(self, folder: Path) -> bool:
+        inner = self.subfolders(self.unwrapped(folder))
+        trains = (f for f in inner if split_in(f.name) == "train")
+        return any(self._same_classes(train, f) for train in trains for f in inner if f != train)
 
     def _same_classes(self, one: Path, other: Path) -> bool:
         first, second = self._class_names(one), self._class_names(other)
@@ -172,7 +195,7 @@ class Layout:
             ):
                 raise InputError(f"{folder} holds no images{self.listing.pictures_in(folder)}")
         found: dict[str, Path] = {}
-        for tier in (_usual_split, split_named, _split_in_name):
+        for tier in (_usual_split, _other_split, split_in):
             named = defaultdict(list)
             for folder in folders:
                 if (split := tier(folder.name)) and folder not in found.values():
@@ -210,7 +233,8 @@ class Layout:
     def _go_together(self, train: Path, other: Path) -> bool:
         """A flat or numbered split shares no class folder, but is named in train's pattern."""
         one, two = split_within(train.name), split_within(other.name)
-        return bool(one and two and one[1] == two[1]) or self._same_classes(train, other)
+        alike = one and two and one.rest == two.rest
+        return bool(alike) or means_unlabelled(other.name) or self._same_classes(train, other)
 
     def _is_a_class(self, train: Path, siblings: list[Path]) -> bool:
         """As in bus/, car/, train/: it stands among other folders, and holds images itself."""
@@ -227,21 +251,44 @@ class Layout:
                 f"{root} has {' and '.join(held)}, but no train folder; "
                 "name it as data.train_folder"
             )
-        if self.class_depth is not None or len(others) > _MOST_SPLITS:
+        if self.class_depth is not None:
             return
-        for one, other in combinations(others, 2):
+        as_classes = "or set data.class_depth=1 for classes"
+        for folder in filter(self._holds_splits, others):
+            raise InputError(
+                f"{folder} holds splits, so it is no class of {root}; give it as data.path, "
+                + as_classes
+            )
+        if doubt := self._split_like(others):
+            raise InputError(
+                f"{doubt}, so they could be splits or classes; name splits as data.train_folder "
+                f"and data.test_folder, use data=csv if a table has the labels, {as_classes}"
+            )
+
+    def _split_like(self, folders: list[Path]) -> str | None:
+        """Why two of these sibling folders may be splits."""
+
+        def alike(one: Path, other: Path) -> bool:
             shared = self._class_names(one) & self._class_names(other)
-            if self._same_classes(one, other) and not all(map(split_named, shared)):
-                raise InputError(
-                    f"{one} and {other} hold folders of the same names, so they could be splits "
-                    "or classes; name splits as data.train_folder and data.test_folder, or set "
-                    "data.class_depth=1 for classes"
-                )
+            return self._same_classes(one, other) and not all(map(split_named, shared))
+
+        if len(folders) > _MOST_SPLITS:  # as with a folder for each patient, holding 0 and 1
+            every = all(alike(folders[0], other) for other in folders[1:])
+            return f"all folders in {folders[0].parent} hold the same names" if every else None
+        for one, other in combinations(folders, 2):
+            if alike(one, other):
+                return f"{one} and {other} hold folders of the same names"
+            first, second = split_within(one.name), split_within(other.name)
+            if first and second and first.rest == second.rest and first.split != second.split:
+                return f"{one} and {other} are named as splits are"
+            if (first or second) and (nested := self._holding_classes([one, other])):
+                return f"{one} or {other} is named as a split is, and {nested[0]} holds folders"
+        return None
 
 
 def _usual_split(name: str) -> str | None:
     return SPLIT_NAMES.get(name.lower())
 
 
-def _split_in_name(name: str) -> str | None:
-    return found[0] if (found := split_within(name)) else None
+def _other_split(name: str) -> str | None:
+    return "train" if plain(name) in LABELLED_NAMES else split_named(name)

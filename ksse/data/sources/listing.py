@@ -8,22 +8,29 @@ from typing import NamedTuple
 
 from ksse.data.decoding import IMAGE_SUFFIXES, holds_image
 from ksse.data.images import ImageFiles
-from ksse.data.sources.spellings import FILE_KINDS, SYSTEM_FILES, UNCONVERTED_SUFFIXES
+from ksse.data.sources.spellings import FILE_KINDS, SYSTEM_FILES, UNCONVERTED_SUFFIXES, UNPACKERS
 from ksse.errors import InputError
 
 _REASONS = {
     "hidden": "hidden or system entries",
     "document": "text or data file(s)",
-    "archive": "archive(s), which ksse does not open (unpack each with `tar -xf` or `unzip`)",
+    "archive": "archive(s), which ksse does not open (unpack with {unpackers})",
+    "container": "packed data file(s) (save their images as files, or use data=dataset)",
     "video": "video(s) (save their frames as images)",
     "raw": "camera RAW file(s) (convert them to TIFF or JPEG)",
     "other": "picture(s) in a format that ksse does not read (convert them to PNG or TIFF)",
     "unknown": "file(s) that hold no image in a known format",
     "broken": "link(s) to nothing",
+    "empty": "empty folder(s)",
     "loop": "link(s) back to a folder above",
 }
-_CLUTTER = ("hidden", "document", "loop")  # no reader of the results needs to know of these
-_PICTURES = ("archive", "video", "raw", "other")
+_CLUTTER = (
+    "hidden",
+    "document",
+    "empty",
+    "loop",
+)  # no reader of the results needs to know of these
+_PICTURES = ("archive", "container", "video", "raw", "other")
 
 
 class Entries(NamedTuple):
@@ -107,7 +114,9 @@ class Listing:
 
     def _others(self, roots: list[Path]) -> dict[str, list[str]]:
         others: dict[str, list[str]] = defaultdict(list)
-        for entries in self._under(roots).values():
+        for folder, entries in self._under(roots).items():
+            if not any(entries):
+                others["empty"].append(str(folder))
             for kind, paths in entries.others.items():
                 others[kind] += paths
         return others
@@ -120,13 +129,18 @@ def list_images(folder: str | Path) -> list[str]:
 
 def refuse_archive(path: Path) -> None:
     if FILE_KINDS.get(path.suffix[1:].lower()) == "archive":
-        raise InputError(
-            f"{path} is an archive; unpack it with `tar -xf` or `unzip`, and give the folder"
-        )
+        command = _unpacker(path.name)
+        raise InputError(f"{path} is an archive; unpack it with {command}, and give the folder")
+
+
+def _unpacker(path: str) -> str:
+    stem, _, suffix = path.lower().rpartition(".")
+    return "`tar -xf`" if stem.endswith(".tar") else f"`{UNPACKERS.get(suffix, 'tar -xf')}`"
 
 
 def _counted(kind: str, paths: list[str]) -> str:
-    return f"{len(paths):,} {_REASONS[kind]}, such as {min(paths)}"
+    unpackers = " or ".join(sorted(set(map(_unpacker, paths)))) if kind == "archive" else ""
+    return f"{len(paths):,} {_REASONS[kind].format(unpackers=unpackers)}, such as {min(paths)}"
 
 
 def _scan(folder: Path) -> Entries:

@@ -2,20 +2,29 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from ksse.data.decoding import IMAGE_SUFFIXES
 from ksse.data.sources.labels import as_whole_number
 from ksse.data.sources.spellings import (
     FLAGS,
-    FOLD_HEADINGS,
+    FOLD_WORDS,
+    HELD_OUT_NAMES,
     MISSING,
+    NEUTRAL_WORDS,
     SPLIT_HEADINGS,
+    SPLIT_NAMES,
     plain,
+    split_in,
     split_named,
     split_within,
+    words,
 )
 from ksse.errors import InputError
 
+_MOST_VALUES = 12  # of a column that names splits
+_FEW_VALUES = 4  # of one that only hints at them
 _VALUES = "data.split_values, such as '{0:train,1:val,2:test}'"
 
 
@@ -24,28 +33,49 @@ class Column:
     heading: str
     cells: list[str]
 
+    @cached_property
+    def values(self) -> set[str]:
+        return set(self.cells) - MISSING
+
     def flags(self) -> list[bool] | None:
         """The cells as true or false, if they all are one and the heading names a split."""
         if self.flagged_split() is None:
             return None
-        words = {
+        meanings = {
             c: "no" if c in MISSING else FLAGS.get(as_whole_number(c).lower())
             for c in set(self.cells)
         }
-        return [words[cell] == "yes" for cell in self.cells] if all(words.values()) else None
+        return [meanings[c] == "yes" for c in self.cells] if all(meanings.values()) else None
 
     def flagged_split(self) -> str | None:
+        return split_in(self.heading)
+
+    def flags_plainly(self) -> bool:
+        """`use_for_training` is about the split; `test_result` may not be."""
         within = split_within(self.heading)
-        return split_named(self.heading) or (within[0] if within else None)
+        return within is None or set(within.rest) <= NEUTRAL_WORDS
 
     def names_splits(self) -> bool:
         """Whether the values are splits, whatever the heading is."""
-        values = set(self.cells) - MISSING
-        if len(values) > 12:
+        if len(self.values) > _MOST_VALUES:
             return False
-        splits = list(map(_split_of, values))
+        splits = list(map(_split_of, self.values))
         held_out = {"val", "test"} & set(splits)
         return bool(held_out) and (all(splits) or "train" in splits)
+
+    def hints_at_splits(self) -> bool:
+        """Whether the heading or a value is a split's, so that the rest needs explaining."""
+        if not 1 < len(self.values) <= _FEW_VALUES:
+            return False
+        heading, values = words(self.heading), set(map(plain, self.values))
+        held_out = {split_named(v) for v in values if len(v) > 3 and v != "valid"} & {"val", "test"}
+        return bool(
+            {"split", "subset", "partition"} & set(heading)
+            or len(SPLIT_NAMES.keys() & heading) > 1
+            or (heading[:1] == ["is"] and split_named(self.heading))
+            or held_out
+            or ("train" in map(split_named, values) and values & HELD_OUT_NAMES)
+        )
 
 
 def row_splits(
@@ -87,11 +117,27 @@ def _candidates(columns: list[Column]) -> list[Column]:
     named = [column for column in columns if column.names_splits()]
     named = [column for column in usual if column in named][:1] or named
     if len({tuple(map(_split_of, column.cells)) for column in named}) > 1:
+        raise _rivals(*named[:2])
+    flags = [column for column in columns if column.flags() is not None]
+    clear = [column for column in flags if column.flags_plainly()]
+    for column in clear if named else ():
+        if column.flagged_split() == "test" and "test" not in map(_split_of, named[0].values):
+            raise _rivals(named[0], column)
+    if found := named[:1] or clear or usual[:1]:
+        return found
+    for column in flags:
         raise InputError(
-            f"the columns {named[0].heading!r} and {named[1].heading!r} both hold splits; "
-            "choose with data.split_column"
+            f"the column {column.heading!r} could flag the {column.flagged_split()} split; set "
+            f"data.split_column={column.heading} if it does, or data.split_column=false"
         )
-    return named[:1] or [column for column in columns if column.flags() is not None] or usual[:1]
+    return [column for column in columns if column.hints_at_splits()][:1]
+
+
+def _rivals(one: Column, other: Column) -> InputError:
+    return InputError(
+        f"the columns {one.heading!r} and {other.heading!r} both hold splits; "
+        "choose with data.split_column"
+    )
 
 
 def _from_flags(columns: list[Column], places: list[str], checked: bool) -> list[str]:
@@ -143,8 +189,7 @@ def _value(cell: str) -> str:
 
 
 def _split_of(cell: str) -> str | None:
-    within = None if "/" in cell or "." in cell else split_within(cell)
-    return split_named(cell) or (within[0] if within else None)
+    return None if cell.lower().endswith(IMAGE_SUFFIXES) else split_in(cell)
 
 
 def _split_folder(path: str) -> str:
@@ -157,7 +202,13 @@ def _unused_hints(columns: list[Column], paths: Column) -> list[str]:
         f"The column {column.heading!r} was not used. To test on fold 0, set "
         f"data.split_column={column.heading} 'data.split_values={{0:test}}'."
         for column in columns
-        if plain(column.heading) in FOLD_HEADINGS
+        if FOLD_WORDS & set(words(column.heading))
+    ]
+    hints += [
+        f"The column {column.heading!r} holds 'train', but was not read as the split; if it is, "
+        "set data.split_column and data.split_values."
+        for column in columns
+        if 1 < len(column.values) <= _FEW_VALUES and "train" in map(str.lower, column.values)
     ]
     folders = {cell.replace("\\", "/").rpartition("/")[0] for cell in paths.cells}
     splits = {_split_of(_split_folder(f"{folder}/")) for folder in folders}
