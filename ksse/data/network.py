@@ -11,7 +11,7 @@ from typing import Any
 import timm
 import torch
 from huggingface_hub import constants as hub_settings
-from huggingface_hub import file_exists
+from huggingface_hub import file_exists, try_to_load_from_cache
 from timm.data import resolve_model_data_config
 from torch import nn
 from torch.nn.modules.module import register_module_module_registration_hook
@@ -85,6 +85,8 @@ def _own(backbone: Backbone) -> nn.Module:
     network = instantiate(backbone.module)
     if not isinstance(network, nn.Module):
         raise InputError(f"backbone.module must give an nn.Module, not a {type(network).__name__}")
+    if any(map(nn.parameter.is_lazy, network.parameters())):
+        raise InputError(f"{backbone.name} has lazy layers without weights; call it once first")
     if (file := backbone.weights_file()) is not None:
         chosen = choose_weights(file, network, backbone.name, backbone.weights_key, None)
         network.load_state_dict(chosen.weights, strict=False)
@@ -150,17 +152,30 @@ def _downloaded(name: str, options: dict[str, Any], published: dict[str, Any]) -
     if not any(published.get(source) for source in ("hf_hub_id", "url", "file")):
         raise InputError(f"timm has no weights for {name}; give yours as backbone.weights_path")
     hub = published.get("hf_hub_id")
+    file = published.get("hf_hub_filename") or "model.safetensors"
     try:
-        _fail_fast_offline(hub and hub.partition("@")[0])
+        if hub and (cached := _in_hub_cache(hub, file)):
+            options = options | {"pretrained_cfg_overlay": {"file": cached, "source": ""}}
+        else:
+            _fail_fast_offline(hub and hub.partition("@")[0])
         return timm.create_model(name, pretrained=True, **options)
     except Exception as error:  # The hub's client raises errors from several HTTP libraries.
-        file = published.get("hf_hub_filename") or "model.safetensors"
         origin = f"{file} from https://huggingface.co/{hub}" if hub else published["url"]
         raise InputError(
             f"could not get the weights of {name} ({type(error).__name__}); without a network, "
             f"fetch {origin} on another machine and pass backbone.weights_path=FILE "
             "(for predict, --weights FILE)"
         ) from error
+
+
+def _in_hub_cache(hub: str, file: str) -> str | None:
+    """An earlier download, which needs no request. timm prefers a file's safetensors twin."""
+    repository, _, revision = hub.partition("@")
+    for name in (file.replace("pytorch_model.bin", "model.safetensors"), file):
+        path = try_to_load_from_cache(repository, name, hub_settings.HF_HUB_CACHE, revision or None)
+        if isinstance(path, str):
+            return path
+    return None
 
 
 def _filtered(name: str, options: dict[str, Any], weights: Weights) -> Weights:

@@ -1,6 +1,7 @@
 import argparse
 import logging
-from collections import defaultdict
+import re
+from collections import defaultdict, deque
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from huggingface_hub import constants as hub
 from lightning.fabric.utilities import AttributeDict
 from omegaconf import OmegaConf
+from safetensors.torch import save_file
 from timm.data import ImageNetInfo
 
 from ksse import extract_features
@@ -25,7 +27,14 @@ NETWORK = as_if_trained("test_resnet", num_classes=0)
 BARE = NETWORK.state_dict()
 OTHER = {name: tensor + 1 for name, tensor in BARE.items()}
 HEAD = {"fc.0.weight": torch.ones(2, 2), "projection_head.layers.0.weight": torch.ones(2, 2)}
+
+
+class Munch(dict):
+    pass
+
+
 SETTINGS = {
+    "config": Munch(losses=deque([1, 2]), sizes=range(3)),
     "hyper_parameters": AttributeDict(cfg=OmegaConf.create({"lr": [1, 2]}), out=Path("logs")),
     "args": argparse.Namespace(best=np.float64(1), seen=np.arange(2)),
     "optimizer_states": [{"state": defaultdict(dict, {0: {"step": torch.ones(1)}})}],
@@ -54,6 +63,7 @@ def loaded(tmp_path):
         {"model": under("_orig_mod.") | {"queue": torch.ones(4)}},
         {"state_dict": under("backbone.", torch.nn.Sequential(*NETWORK.children()).state_dict())},
         {"state_dict": OTHER, "state_dict_ema": BARE},
+        {"models": [BARE, HEAD]},
         under("net.") | under("learner.online_encoder.net."),
     ],
 )
@@ -71,6 +81,48 @@ def test_two_backbones_are_named_and_a_key_chooses(loaded):
     torch.testing.assert_close(loaded(checkpoint, weights_key="student.module.backbone"), OTHER)
     with pytest.raises(InputError, match="nothing under 'pupil'"):
         loaded(checkpoint, weights_key="pupil")
+
+
+def test_the_key_that_a_refusal_names_chooses_even_within_another(loaded):
+    checkpoint = under("backbone.") | under("teacher.backbone.", OTHER)
+    torch.testing.assert_close(loaded(checkpoint, weights_key="backbone"), BARE)
+
+
+def test_a_files_content_decides_its_format(tmp_path):
+    save_file(BARE, tmp_path / "blob")
+    old = {"state_dict": BARE, **SETTINGS}
+    torch.save(old, tmp_path / "old.pth.tar", _use_new_zipfile_serialization=False)
+    for name in ("blob", "old.pth.tar"):
+        network = create_network(Backbone("test_resnet", tmp_path / name))
+        torch.testing.assert_close(network.state_dict(), BARE)
+
+
+def test_dinov2s_chunked_blocks_load(loaded):
+    name, small = "vit_small_patch14_dinov2", {"depth": 2, "embed_dim": 12}
+    truth = timm.create_model(name, **small).state_dict()
+    chunked = {re.sub(r"^blocks\.(\d)", r"blocks.0.\1", key): t for key, t in truth.items()}
+    checkpoint = {"teacher": under("backbone.", chunked | {"mask_token": torch.ones(1, 12)})}
+    torch.testing.assert_close(loaded(checkpoint, name, model_kwargs=small), truth)
+
+
+def test_a_usual_variant_is_refused_with_the_setting_that_loads_it(loaded):
+    weights = timm.create_model("test_vit", global_pool="avg", num_classes=0).state_dict()
+    with pytest.raises(InputError, match="global_pool=avg"):
+        loaded(weights, "test_vit")
+    found = loaded(weights, "test_vit", model_kwargs={"global_pool": "avg"})
+    torch.testing.assert_close(found, weights)
+
+
+def test_weights_in_the_hubs_cache_need_no_request(tmp_path, monkeypatch):
+    folder = tmp_path / "models--timm--test_resnet.r160_in1k"
+    for part in ("refs", "snapshots/abc"):
+        (folder / part).mkdir(parents=True)
+    (folder / "refs/main").write_text("abc")
+    save_file(BARE, folder / "snapshots/abc/model.safetensors")
+    monkeypatch.setattr(hub, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("timm.models._hub.hf_hub_download", None)
+    network = create_network(Backbone("test_resnet.r160_in1k"))
+    torch.testing.assert_close(network.state_dict(), BARE)
 
 
 def test_part_of_a_backbone_is_never_loaded(loaded):
