@@ -14,10 +14,10 @@ import numpy as np
 from PIL import Image
 from torchvision.datasets import ImageFolder
 
-import ksse.modules.extraction  # noqa: F401 (so that no timing includes an import)
+import ksse.features.writing  # noqa: F401 (so that no timing includes an import)
 from experiments.workloads import hardware, timed
 from ksse.data import Backbone, Compute, FeatureFile, Folder, Table
-from ksse.data.images import SETTLING_NANOSECONDS
+from ksse.data.survey import SETTLING_NANOSECONDS, Survey
 from ksse.features.load import load_features
 
 CLASSES = 100
@@ -48,6 +48,9 @@ def measure(root: Path, scratch: Path) -> None:
     def load(source: Folder | FeatureFile) -> object:
         return load_features(source, TINY, cache_dir=scratch, compute=Compute(batch_size=256))
 
+    def survey() -> None:
+        Survey(images, scratch, skip_corrupt=False).read_all()
+
     def read_all() -> object:
         return [Path(path).read_bytes() for path in images.paths]
 
@@ -66,8 +69,8 @@ def measure(root: Path, scratch: Path) -> None:
     listing = ("torchvision's ImageFolder", lambda: ImageFolder(root))
     row("list class folders", lambda: folder.read(scratch), *listing)
     row("read a CSV, find its files", lambda: Table(root / "labels.csv").read(scratch), *listing)
-    row("check and hash new files", lambda: images.keys(scratch), "read them", read_all)
-    row("check known files", lambda: images.keys(scratch), "read them", read_all)
+    row("check and hash new files", survey, "read them", read_all)
+    row("check known files", survey, "read them", read_all)
     row("first load, with extraction", lambda: load(folder), "decode them", decode_all)
     row("cached load, with splits", lambda: load(folder), "numpy.load", read_npz)
     (added := root / "0" / "added.png").write_bytes(png(len(images)))

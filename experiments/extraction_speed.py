@@ -1,7 +1,8 @@
 """Extraction against a plain float32 timm loop, on three kinds of image file.
 
 ksse's time is a whole first call but for imports: building and fusing the network, hashing the
-files, and writing the cache. The loop's is its best batch size, with the network already warm.
+files, and writing the cache. The loop has timm's own transform, its best batch size, and a warm
+network.
 """
 
 import argparse
@@ -13,9 +14,9 @@ import numpy as np
 import torch
 from PIL import Image
 from sklearn.datasets import load_sample_images
-from torchvision import transforms
+from timm.data import create_transform, resolve_model_data_config
 
-import ksse.modules.extraction  # noqa: F401 (so that no timing includes an import)
+import ksse.features.writing  # noqa: F401 (so that no timing includes an import)
 from experiments.workloads import hardware, timed
 from ksse.data import Backbone, Compute
 from ksse.data.batches import ImageBatches
@@ -45,21 +46,23 @@ def write_images(folder: Path, size: tuple[int, int], suffix: str, count: int) -
 
 
 @torch.inference_mode()
-def plain_loop(
-    network: torch.nn.Module, backbone: Backbone, paths: list[str], batch: int
-) -> torch.Tensor:
-    prepare = transforms.Compose(
-        [
-            transforms.Resize((backbone.side, backbone.side), Image.Resampling.BICUBIC),
-            transforms.ToTensor(),
-            transforms.Normalize(backbone.mean, backbone.std),
-        ]
-    )
+def plain_loop(network: torch.nn.Module, paths: list[str], batch: int) -> torch.Tensor:
+    prepare = create_transform(**resolve_model_data_config(network))
     device, features = next(network.parameters()).device, []
     for start in range(0, len(paths), batch):
         images = [prepare(Image.open(path).convert("RGB")) for path in paths[start : start + batch]]
         features.append(network(torch.stack(images).to(device)).cpu())
     return torch.cat(features)
+
+
+def host_milliseconds(backbone: Backbone, paths: list[str]) -> float:
+    """To read, hash, decode and resize one image on one thread, as a loader's worker does."""
+    batches = ImageBatches(ImageFiles(paths, "benchmark"), np.arange(len(paths)), backbone, 16)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    seconds = timed(lambda: [batches[i] for i in range(len(batches))], repeats=3)[0]
+    torch.set_num_threads(threads)
+    return 1000 * seconds / len(paths)
 
 
 def ksse_features(backbone: Backbone, paths: list[str]) -> torch.Tensor:
@@ -72,18 +75,14 @@ def compare(
     kind: str, paths: list[str], network: torch.nn.Module, backbone: Backbone, precisions: list[str]
 ) -> None:
     few = paths[: 256 if Compute().on_gpu else DISTINCT]
-    plain_loop(network, backbone, few[:2], 1)
+    plain_loop(network, few[:2], 1)
     loops = {
-        batch: timed(lambda batch=batch: plain_loop(network, backbone, few, batch))
+        batch: timed(lambda batch=batch: plain_loop(network, few, batch))
         for batch in (1, 4, len(few))
     }
     rates = {batch: round(len(few) / seconds, 1) for batch, (seconds, _) in loops.items()}
-    images = ImageFiles(few, kind)
-    with tempfile.TemporaryDirectory() as cache:
-        keys = images.keys(Path(cache))[0]
-    decoding = ImageBatches(images, np.arange(len(few)), keys, backbone, len(few), False)
-    fed = len(few) / timed(lambda: decoding[0], repeats=2)[0]
-    print(f"{kind}: plain loop, images a second by batch size: {rates}; one decoder: {fed:.0f}")
+    print(f"{kind}: plain loop, images a second by batch size: {rates}")
+    print(f"  the host's work: {host_milliseconds(backbone, few):.2f} ms an image")
     for precision in precisions:
         asked = replace(backbone, precision=precision)
         seconds, features = timed(lambda asked=asked: ksse_features(asked, paths))
@@ -101,13 +100,15 @@ def main() -> None:
     parser.add_argument("--backbone", default=Backbone.name)
     parser.add_argument("--weights", help="a local file, in place of the download")
     parser.add_argument("--images", type=int, default=300, help="of each kind")
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     arguments = parser.parse_args()
     compute, asked = Compute(), Backbone(arguments.backbone, arguments.weights)
     network = create_network(asked).eval()
     backbone = resolve(asked, network)
     network.to("cuda" if compute.on_gpu else "cpu")
     print(hardware(), f"{backbone.name} at {backbone.size} px")
-    for number, (kind, (size, suffix)) in enumerate(KINDS.items()):
+    for number, kind in enumerate(arguments.kinds):
+        size, suffix = KINDS[kind]
         precisions = {compute.fastest_precision(), *(["float32"] if number == 0 else [])}
         with tempfile.TemporaryDirectory() as folder:
             paths = write_images(Path(folder), size, suffix, arguments.images)

@@ -73,8 +73,10 @@ class Compute:
             return self.batch_size
         if self.on_gpu:
             return max(1, min(512, 128 * 320**2 // size**2))
-        # A CPU is fastest while a layer's output stays in cache: one large image for two cores.
-        return max(1, min(32, max(2, torch.get_num_threads()) * 32_768 // size**2))
+        # A CPU is fastest while a layer's output stays in cache. Without bfloat16, arithmetic takes
+        # longer than memory does, and a larger batch pays.
+        pixels_per_thread = 32_768 if has_native_bfloat16() else 131_072
+        return max(1, min(32, max(2, torch.get_num_threads()) * pixels_per_thread // size**2))
 
     def decoders(self, batches: int) -> int:
         if self.workers is not None:
