@@ -11,4 +11,5 @@ crop: auto
 mean: null # null is ImageNet's, or a timm model's own
 std: null
 bit_depth: null # the bits that 16-bit images use, such as 12; null asks the images
+black_level: null # their value for black; null asks the images, or is 0 if bit_depth is set
 precision: auto # float32

@@ -25,7 +25,15 @@ MAX_CARRIED_BYTES = 500 * 10**6
 
 # Descriptions name the feature caches. These fields are left out while they are unset, so that
 # the caches written before the fields existed keep their names.
-_OPTIONAL_FIELDS = ("crop_mode", "bit_depth", "weights_key", "module", "transform", "code_digest")
+_OPTIONAL_FIELDS = (
+    "crop_mode",
+    "bit_depth",
+    "black_level",
+    "weights_key",
+    "module",
+    "transform",
+    "code_digest",
+)
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,7 @@ class Backbone:
     module: Any = None
     transform: Any = None
     code_digest: str | None = None  # of `module`, once resolved
+    black_level: int | None = None  # the offset of 16-bit images; None asks them with `bit_depth`
 
     def __post_init__(self) -> None:
         whole_number(self.seed, "backbone.seed", minimum=0)
@@ -67,7 +76,9 @@ class Backbone:
             and whole_number(self.bit_depth, "backbone.bit_depth", 8) > 16
         ):
             raise InputError(f"backbone.bit_depth must be at most 16, not {self.bit_depth}")
-        # The cache would not notice a change to weights that timm fetched behind its back.
+        if whole_number(self.black_level or 0, "backbone.black_level", 0) >= 2**16:
+            raise InputError(f"backbone.black_level must be below 65536, not {self.black_level}")
+        # The cache would not notice a change to a file that timm loads by itself.
         if str(self.name).startswith("local-dir:") or any(
             key.startswith(("checkpoint_path", "pretrained")) for key in self.model_kwargs
         ):
@@ -167,14 +178,16 @@ def as_backbone(backbone: Any) -> Backbone:
 
 
 def saved_backbone(
-    weights_path: str | Path, precision: str = "auto", bit_depth: int | None = None
+    weights_path: str | Path,
+    precision: str = "auto",
+    bit_depth: int | None = None,
+    black_level: int | None = None,
 ) -> Backbone:
     """The backbone in a file that `ksse pretrain` or `save_backbone` wrote."""
     path = existing_path(weights_path, "backbone.weights_path")
     described = BACKBONE_FILE.load(path)["backbone"]
-    return Backbone(
-        **{**described, "weights_path": str(path), "precision": precision, "bit_depth": bit_depth}
-    )
+    given = {"precision": precision, "bit_depth": bit_depth, "black_level": black_level}
+    return Backbone(**described | given | {"weights_path": str(path)})
 
 
 def with_weights(description: dict[str, Any]) -> dict[str, Any]:

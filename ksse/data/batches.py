@@ -54,9 +54,8 @@ class ImageBatches(Dataset[Batch]):
         require_memory(self.batch_bytes, f"a batch of {self.batch_size:,} images")
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {
-            "held": {}
-        }  # A spawned process reads its share faster than it copies all.
+        # A spawned process reads its own share faster than it would receive every held image.
+        return vars(self) | {"held": {}}
 
     @property
     def batch_bytes(self) -> int:
@@ -73,7 +72,7 @@ class ImageBatches(Dataset[Batch]):
         for place, row in enumerate(rows):
             try:
                 reading = self.held.pop(row, None) or self.images.read(row)
-                facts[place] = reading.key, reading.peak, reading.pages
+                facts[place] = reading.facts
                 pixels, content = self._prepare(row, reading)
             except UnreadableImageError as error:
                 if self.skip_corrupt:

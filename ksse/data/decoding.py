@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -49,6 +49,16 @@ class UnreadableImageError(InputError):
     """Says why an image cannot be read. Whoever knows the image's name adds it."""
 
 
+class Scale(NamedTuple):
+    """How the values of 16-bit images map to 8 bits. The names are those of `Backbone`."""
+
+    bit_depth: int = 16
+    black_level: int = 0
+
+
+FULL_SCALE = Scale()
+
+
 def read_image_file(path: str) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123
@@ -77,20 +87,20 @@ def holds_image(path: str) -> bool:
         return False
 
 
-def check_header(file: BinaryIO) -> tuple[int, int]:
-    """The image's `peak_of`, for which only a 16-bit one is decoded, and its number of pages."""
+def check_header(file: BinaryIO) -> tuple[int, int, int]:
+    """The image's `extremes`, for which only a 16-bit one is decoded, and its number of pages."""
     with _opened(file) as image:
         pages = 1
         if image.format in _PAGED_FORMATS:
             with suppress(Exception):  # The first page may be sound whatever follows it.
                 pages = getattr(image, "n_frames", 1)
         if not (image.mode.startswith("I") or _wide_colour(image)):
-            return 0, pages
-    return peak_of(_pixels(file, full_size=True)), pages
+            return 0, 0, pages
+    return *extremes(_pixels(file, full_size=True)), pages
 
 
-def decode(file: BinaryIO, full_size: bool = False, bit_depth: int = 16) -> Image.Image:
-    return as_rgb(_pixels(file, full_size), bit_depth)
+def decode(file: BinaryIO, full_size: bool = False, scale: Scale = FULL_SCALE) -> Image.Image:
+    return as_rgb(_pixels(file, full_size), scale)
 
 
 def pixels_of(image: Image.Image) -> np.ndarray:
@@ -103,20 +113,21 @@ def pixels_of(image: Image.Image) -> np.ndarray:
     return pixels if isinstance(pixels, np.ndarray) else np.asarray(as_rgb(pixels))
 
 
-def peak_of(pixels: Image.Image | np.ndarray) -> int:
-    """The brightest value of a 16-bit image, at least 1; and 0 for any other image.
+def extremes(pixels: Image.Image | np.ndarray) -> tuple[int, int]:
+    """The darkest and the brightest value (at least 1) of a 16-bit image; zeros for any other.
 
     65,535 does not count: it marks dead pixels and missing data, whatever the camera's depth.
     """
     if not isinstance(pixels, np.ndarray) or pixels.dtype == np.uint8:
-        return 0
+        return 0, 0
     colours = pixels[..., :3] if pixels.ndim == 3 else pixels
-    return max(1, int((colours + np.uint16(1)).max()) - 1)
+    return int(colours.min()), max(1, int((colours + np.uint16(1)).max()) - 1)
 
 
-def as_rgb(pixels: Image.Image | np.ndarray, bit_depth: int = 16) -> Image.Image:
+def as_rgb(pixels: Image.Image | np.ndarray, scale: Scale = FULL_SCALE) -> Image.Image:
     if isinstance(pixels, np.ndarray) and pixels.dtype != np.uint8:
-        levels = np.minimum(pixels >> (bit_depth - 8), 255).astype(np.uint8)
+        above = np.maximum(pixels, scale.black_level) - scale.black_level
+        levels = np.minimum(above >> (scale.bit_depth - 8), 255).astype(np.uint8)
         if pixels.ndim == 3 and pixels.shape[2] == 4:
             levels[..., 3] = pixels[..., 3] >> 8  # Opacity has the full range.
         pixels = levels

@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 from PIL import Image
 
-from ksse.data.decoding import check_header, decode, read_image_file
+from ksse.data.decoding import FULL_SCALE, check_header, decode, read_image_file
 from ksse.errors import InputError
 
 
@@ -21,13 +21,18 @@ class Reading(NamedTuple):
     content: Any
     key: bytes  # a digest of `content`
     size: int = 0  # the bytes that keeping `content` costs
-    peak: int = 0  # the brightest value of an image with more than 8 bits; 0 for any other
+    floor: int = 0  # the darkest value of an image with more than 8 bits; 0 for any other
+    peak: int = 0  # the brightest, likewise
     pages: int = 1
+
+    @property
+    def facts(self) -> tuple[bytes, int, int, int]:
+        return self.key, self.floor, self.peak, self.pages
 
 
 class Images(ABC):
     origin: str  # names this sequence, so that jobs on the same images find each other's work
-    bit_depth = 16  # how many bits the 16-bit images use
+    scale = FULL_SCALE  # of the 16-bit images
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -97,7 +102,7 @@ class ImageFiles(Images):
         return read_file(self.paths[row])
 
     def decode(self, row: int, content: Any, full_size: bool = False) -> Image.Image:
-        return decode(io.BytesIO(content), full_size, self.bit_depth)
+        return decode(io.BytesIO(content), full_size, self.scale)
 
     def load(self, row: int, full_size: bool = False) -> Image.Image:
         return self.decode(row, read_image_file(self.paths[row]), full_size)
@@ -143,10 +148,13 @@ class ImageChain(Images):
 
 
 def read_file(path: str) -> Reading:
-    # One read: each further system call would hand the GIL round the threads.
-    content = read_image_file(path)
-    peak, pages = check_header(io.BytesIO(content))
-    return Reading(content, xxhash.xxh3_128_digest(content), len(content), peak, pages)
+    # Read it in one call: threads contend for the GIL after every system call.
+    return read_encoded(read_image_file(path))
+
+
+def read_encoded(content: bytes) -> Reading:
+    header = check_header(io.BytesIO(content))
+    return Reading(content, xxhash.xxh3_128_digest(content), len(content), *header)
 
 
 def unreadable(images: Images, problems: dict[int, str]) -> InputError:

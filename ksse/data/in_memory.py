@@ -13,10 +13,13 @@ from PIL import Image
 from ksse import digests
 from ksse.data import decoding
 from ksse.data.decoding import UnreadableImageError
-from ksse.data.images import ImageChain, Images, Reading, read_file
+from ksse.data.images import ImageChain, Images, Reading, read_encoded, read_file
 from ksse.errors import InputError
 
 _SAMPLE = 32  # images from which to tell whether a data set is normalised
+# The keys of an item that is a dict, as Hugging Face's data sets and WebDataset give them.
+_IMAGE_KEYS = ("image", "img", "pixel_values", "jpg", "png", "bytes", "path")
+_LABEL_KEYS = ("label", "labels", "target", "cls")
 
 
 class ImageList(Images):
@@ -44,17 +47,19 @@ class ImageList(Images):
     def reading_of(self, item: Any, row: int) -> Reading:
         if isinstance(item, str | os.PathLike):
             return read_file(os.fspath(item))
+        if isinstance(item, bytes):
+            return read_encoded(item)
         if isinstance(item, Image.Image):
             pixels = decoding.pixels_of(item)
         else:
             pixels = _whole_pixels(item, self.name(row))
         key = xxhash.xxh3_128_digest(f"{pixels.dtype}{pixels.shape}".encode() + pixels.tobytes())
-        return Reading(pixels, key, pixels.nbytes, decoding.peak_of(pixels))
+        return Reading(pixels, key, pixels.nbytes, *decoding.extremes(pixels))
 
     def decode(self, row: int, content: Any, full_size: bool = False) -> Image.Image:
         if isinstance(content, bytes):
-            return decoding.decode(io.BytesIO(content), full_size, self.bit_depth)
-        return decoding.as_rgb(content, self.bit_depth)
+            return decoding.decode(io.BytesIO(content), full_size, self.scale)
+        return decoding.as_rgb(content, self.scale)
 
     def take(self, rows: np.ndarray) -> "ImageList":
         return ImageList(self.items, self.origin, self.rows[rows])
@@ -63,7 +68,7 @@ class ImageList(Images):
         """Whether the images may have more than 8 bits, going by the first."""
         try:
             item = self.item(0)
-            return isinstance(item, str | os.PathLike) or (
+            return isinstance(item, str | os.PathLike | bytes) or (
                 not _is_float(item) and self.reading_of(item, 0).peak > 0
             )
         except UnreadableImageError:
@@ -120,6 +125,8 @@ class TransformedImages(Images):
                 part.decode(place, stored.content) if reducible else item
             )
         inputs = item if self.transform is None else self.transform(item)
+        if isinstance(inputs, Mapping) and "pixel_values" in inputs:  # Hugging Face's batch of one
+            inputs = inputs["pixel_values"][0]
         if not isinstance(inputs, torch.Tensor | np.ndarray):
             raise InputError(
                 f"the transform gives a {type(inputs).__name__}, not a tensor; "
@@ -138,13 +145,16 @@ class TransformedImages(Images):
 
 def image_of(item: Any) -> Any:
     if isinstance(item, Mapping):
-        return next((item[key] for key in ("image", "img", "pixel_values") if key in item), item)
+        found = next((item[key] for key in _IMAGE_KEYS if item.get(key) is not None), None)
+        return item if found is None else image_of(found)
+    if isinstance(item, io.BytesIO):
+        return item.getvalue()
     return item[0] if isinstance(item, tuple | list) and item else item
 
 
 def label_of(item: Any, name: str) -> Any:
-    if isinstance(item, Mapping) and "label" in item:
-        label = item["label"]
+    if isinstance(item, Mapping) and (keys := [key for key in _LABEL_KEYS if key in item]):
+        label = item[keys[0]]
     elif isinstance(item, tuple | list) and len(item) > 1:
         label = item[1]
     else:

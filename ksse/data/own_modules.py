@@ -19,7 +19,7 @@ from ksse import digests
 from ksse.errors import InputError, KSSEError
 from ksse.storage import atomic_path
 
-# Installed code that a model file may name without the user's word. It only builds networks.
+# Installed code that a model file may name without --trust-code. It only builds networks.
 _BUILDERS = (
     "torch.nn.modules.",
     "torchvision.models.",
@@ -27,6 +27,7 @@ _BUILDERS = (
     "timm.models._factory.",
     "timm.data.transforms",
 )
+_POOLED_KEYS = ("image_embeds", "pooler_output")
 _HYDRA_KEYS = ("_convert_", "_recursive_")
 
 
@@ -96,11 +97,15 @@ def like_inputs(network: nn.Module) -> torch.Tensor:
     return next((tensor for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
 
 
-def pooled(output: Any, name: str) -> torch.Tensor:
-    """(B, D) float32. A network that ends in a pooling layer gives (B, D, 1, 1)."""
+def pooled(output: Any, count: int, name: str) -> torch.Tensor:
+    """(count, D) float32. A network that ends in a pooling layer gives (count, D, 1, 1)."""
+    if isinstance(output, Mapping):  # as Hugging Face's models answer
+        output = next((output[key] for key in _POOLED_KEYS if key in output), output)
     if not isinstance(output, torch.Tensor):
         raise InputError(f"{name} gives a {type(output).__name__}, not one tensor of features")
-    if output.ndim < 2 or any(length != 1 for length in output.shape[2:]):
+    if output.ndim == 1 and count == 1:  # A bare squeeze() also drops a batch of one.
+        output = output[None]
+    if output.ndim < 2 or len(output) != count or any(length != 1 for length in output.shape[2:]):
         raise InputError(
             f"{name} gives the shape {tuple(output.shape[1:])}, "
             "not one pooled vector for each image"
@@ -113,8 +118,8 @@ def code_digest(
 ) -> str:
     """Changes with the network's layers or source, or with its output for a fixed random input.
 
-    The output also tells of hooks, attributes and helper functions. Its rounding depends on the
-    machine, so it counts as the output noted earlier that it is close to.
+    The output reveals changes to hooks, attributes and helper functions. Its rounding depends on
+    the machine, so an output within 1e-5 of a stored one keeps that one's digest.
     """
     sources = []
     for kind in dict.fromkeys(type(layer) for layer in network.modules()):
@@ -145,7 +150,7 @@ def _probe(network: nn.Module, name: str, example: np.ndarray) -> np.ndarray:
         noise, like = (40 * noise).abs(), torch.from_numpy(example).to(like.device)
     try:
         with borrowed(network), torch.no_grad(), torch.random.fork_rng(devices=[]):
-            return pooled(network(noise.to(like)), name).cpu().numpy()
+            return pooled(network(noise.to(like)), 1, name).cpu().numpy()
     except KSSEError:
         raise
     except (RuntimeError, AssertionError, ValueError, TypeError) as error:

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from ksse import digests
 from ksse.data.cache import exclusively
-from ksse.data.decoding import UnreadableImageError
+from ksse.data.decoding import Scale, UnreadableImageError
 from ksse.data.images import ImageChain, ImageFiles, Images, Reading, unreadable
 from ksse.errors import InputError
 from ksse.memory import in_chunks
@@ -22,13 +22,24 @@ from ksse.storage import Format
 
 
 def _without_depths(record: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 did not note bit depths or pages. 0 pages has such a file read once more."""
+    """Version 1 did not note bit depths or pages. A file with 0 pages is read once more."""
     unknown = torch.zeros(len(record["keys"]), dtype=torch.int32)
     return record | {"peaks": unknown, "pages": unknown}
 
 
-FILE_DIGESTS = Format("ksse-file-digests", 2, {1: _without_depths})
-FACTS = np.dtype([("key", digests.DIGEST), ("peak", np.int32), ("pages", np.int32)])
+def _without_floors(record: dict[str, Any]) -> dict[str, Any]:
+    """Version 2 did not note darkest values, so its 16-bit files are read once more."""
+    pages = record["pages"] * (record["peaks"] == 0)
+    return record | {"floors": torch.zeros_like(pages), "pages": pages}
+
+
+FILE_DIGESTS = Format("ksse-file-digests", 3, {1: _without_depths, 2: _without_floors})
+_COUNTS = {"floor": "floors", "peak": "peaks", "pages": "pages"}  # each with its stored name
+FACTS = np.dtype([("key", digests.DIGEST), *((name, np.int32) for name in _COUNTS)])
+
+# Values whose range is this many bits short of their size sit on an offset, as in CT scans.
+_OFFSET_BITS = 3
+_DARK = 16  # An image is nearly black if its peak is this many times under white.
 
 # A file can change again within one tick of a file system's clock and keep its time stamps.
 SETTLING_NANOSECONDS = 2 * 10**9
@@ -86,34 +97,53 @@ class Survey:
     def skipped(self) -> dict[int, str]:
         return {r: f"{self.images.name(r)} ({why})" for r, why in sorted(self.problems.items())}
 
-    def use_bit_depth(self, given: int | None) -> int | None:
-        """Put all 16-bit images on one scale, and return its bits. None if there are none."""
-        bits = given
-        if bits is None and self.facts["peak"].any():
+    def use_scale(self, bit_depth: int | None, black_level: int | None = None) -> Scale | None:
+        """Put all 16-bit images on one scale. None if none was given, and there are none."""
+        if bit_depth is not None:
+            scale = Scale(bit_depth, black_level or 0)
+        elif self.facts["peak"].any():
             self.read_all()
-            peaks = self.facts["peak"]
-            bits = max(8, int(peaks.max()).bit_length())
-            typical = int(np.median(peaks[peaks > 0]))
-            if bits > 8 and 1 < typical < 2**bits // 16:
-                raise InputError(
-                    f"{self.images.name(int(peaks.argmax()))} uses {bits} bits, and on that scale "
-                    f"most 16-bit images would be nearly black; set backbone.bit_depth={bits}, or "
-                    f"{max(8, typical.bit_length())} to clip the brighter ones"
-                )
+            scale = self._measured_scale(black_level)
+        else:
+            return None
         for part in self.images.parts:
-            part.bit_depth = bits or 16
-        return bits
+            part.scale = scale
+        return scale
+
+    def _measured_scale(self, black: int | None) -> Scale:
+        deep = self.facts[self.facts["peak"] > 0]
+        floor, peak = int(deep["floor"].min()), int(deep["peak"].max())
+        if black is None:
+            black = (
+                floor if floor < peak and _bits(peak - floor) <= _bits(peak) - _OFFSET_BITS else 0
+            )
+        bits, typical = _bits(peak - black), int(np.median(deep["peak"])) - black
+        if bits > 8 and 1 < typical < 2**bits // _DARK:
+            offset = f" (with backbone.black_level={black})" if black else ""
+            raise InputError(
+                f"{self.images.name(int(self.facts['peak'].argmax()))} uses {bits} bits, and on "
+                "that scale most 16-bit images would be nearly black; set "
+                f"backbone.bit_depth={bits}, or {_bits(typical)} to clip the brighter ones{offset}"
+            )
+        return Scale(bits, black)
 
     def notes(self) -> list[str]:
         notes = []
-        bits, peaks, pages = self.images.parts[0].bit_depth, self.facts["peak"], self.facts["pages"]
-        if bits < 16 and peaks.any():
+        (bits, black), pages = self.images.parts[0].scale, self.facts["pages"]
+        peaks = self.facts["peak"][self.facts["peak"] > 0] - black
+        if len(peaks) and (bits < 16 or black):
+            offset = f"{black} as black (backbone.black_level) and " if black else ""
             notes.append(
-                f"{np.count_nonzero(peaks):,} 16-bit image(s) were read as {bits}-bit, with "
-                f"{2**bits - 1} as white (backbone.bit_depth)."
+                f"{len(peaks):,} 16-bit image(s) were read as {bits}-bit, with {offset}"
+                f"{black + 2**bits - 1} as white (backbone.bit_depth)."
             )
-            if brighter := np.count_nonzero(peaks >= 2**bits):
-                notes.append(f"{brighter:,} image(s) have brighter pixels, which were clipped.")
+        if brighter := np.count_nonzero(peaks >= 2**bits):
+            notes.append(f"{brighter:,} image(s) have brighter pixels, which were clipped.")
+        if dark := np.count_nonzero((peaks != 1) & (peaks < 2**bits // _DARK)):
+            notes.append(
+                f"{dark:,} 16-bit image(s) are nearly black on the set's scale of {bits} bits "
+                "(backbone.bit_depth)."
+            )
         if len(stacks := np.flatnonzero(pages > 1)):
             notes.append(
                 f"Left out {(pages[stacks] - 1).sum():,} later page(s) or frame(s) of "
@@ -133,8 +163,8 @@ class Survey:
                 rows = np.flatnonzero((found >= 0) & (facts["pages"] == 0))
                 rows = rows[saved["pages"].numpy()[found[rows]] > 0]
                 facts["key"][rows] = digests.from_tensor(saved["keys"])[found[rows]]
-                facts["peak"][rows] = saved["peaks"].numpy()[found[rows]]
-                facts["pages"][rows] = saved["pages"].numpy()[found[rows]]
+                for name, stored in _COUNTS.items():
+                    facts[name][rows] = saved[stored].numpy()[found[rows]]
 
     def remember(self) -> None:
         for record, facts, stamps in self._records:
@@ -142,8 +172,7 @@ class Survey:
             content = {
                 "stamps": digests.to_tensor(stamps[lasting]),
                 "keys": digests.to_tensor(facts["key"][lasting]),
-                "peaks": torch.from_numpy(facts["peak"][lasting]),
-                "pages": torch.from_numpy(facts["pages"][lasting]),
+                **{stored: torch.from_numpy(facts[n][lasting]) for n, stored in _COUNTS.items()},
             }
             FILE_DIGESTS.save(record, content)
 
@@ -160,14 +189,14 @@ class Survey:
                 except UnreadableImageError as error:
                     self.problems[row] = str(error)
                     continue
-                self.facts[row] = reading.key, reading.peak, reading.pages
+                self.facts[row] = reading.facts
                 if reading.size and self._room > 0:
                     self.held[row] = reading
                     self._room -= reading.size
             return len(chunk)
 
         name = digests.fingerprint("survey", self.images.origin)
-        # Threads hide the latency of a cluster's file system. A user's Dataset may not bear them.
+        # Threads hide a network file system's latency. A user's Dataset may not be thread-safe.
         threads = (
             min(16, os.cpu_count() or 1) if len(self._records) == len(self.images.parts) else 0
         )
@@ -186,6 +215,10 @@ class Survey:
     def _refuse_problems(self) -> None:
         if self.problems and not self.skip_corrupt:
             raise unreadable(self.images, self.problems)
+
+
+def _bits(value: int) -> int:
+    return max(8, max(value, 0).bit_length())
 
 
 def _stamp(path: str, settled_before: int) -> bytes:

@@ -19,7 +19,7 @@ from ksse.data.backbone import MAX_SIZE, PRECISIONS, PREPARED, Backbone
 from ksse.data.batches import ImageBatches
 from ksse.data.cache import exclusively, writing_to
 from ksse.data.compute import Compute
-from ksse.data.decoding import UnreadableImageError
+from ksse.data.decoding import Scale, UnreadableImageError
 from ksse.data.images import ImageChain, Images
 from ksse.data.in_memory import ImageList, TransformedImages
 from ksse.data.own_modules import code_digest, instantiate
@@ -86,6 +86,10 @@ def extract(
     raise InputError("some images changed while ksse was reading them; run again")
 
 
+def _for_any_images(backbone: Backbone) -> Backbone:
+    return replace(backbone, transform=None, bit_depth=None, black_level=None)
+
+
 class _Job:
     def __init__(
         self, images: Images, backbone: Backbone, cache_dir: Path, compute: Compute, skip: bool
@@ -101,7 +105,9 @@ class _Job:
             backbone = replace(backbone, transform=PREPARED)
         self.backbone, self.cache_dir, self.compute = backbone, cache_dir, compute
         self.overflowed = False
-        self.bit_depth = backbone.bit_depth
+        self.scale = (
+            Scale(backbone.bit_depth, backbone.black_level or 0) if backbone.bit_depth else None
+        )
         self._earlier_notes: list[str] = []
         if backbone.transform is not None:
             images = self._transformed(images, skip)
@@ -136,7 +142,7 @@ class _Job:
         lacking = [self._missing(self._positions(store.index())) for store in stores]
         costs = [len(rows) * (EMULATION_COST if i else 1) for i, rows in enumerate(lacking)]
         store, rows = stores[best := costs.index(min(costs))], lacking[best]
-        keys = self.survey.keys[rows]  # Of copies one is enough, where they are known as such.
+        keys = self.survey.keys[rows]  # Extract one of each set of identical files.
         rows = np.union1d(rows[np.unique(keys, return_index=True)[1]], rows[keys == b""])
         if len(rows) == 0:
             return
@@ -181,25 +187,20 @@ class _Job:
             return TransformedImages(images, None)
         if not callable(transform := instantiate(self.backbone.transform)):
             raise InputError(f"the transform must be callable, not a {type(transform).__name__}")
-        # The transform needs 8-bit images, so the scale of deeper ones is settled first.
+        # The transform needs 8-bit images, so the scale of deeper ones is found first.
         if any(not isinstance(part, ImageList) or part.is_deep() for part in images.leaves()):
             survey = Survey(images, self.cache_dir, skip)
             survey.read_ahead()
-            self.bit_depth = survey.use_bit_depth(self.backbone.bit_depth)
+            self.scale = survey.use_scale(self.backbone.bit_depth, self.backbone.black_level)
             self._earlier_notes = survey.notes()
         return TransformedImages(images, transform)
 
     def _record(self) -> Path:
         """Where what timm said about these settings is noted, so that later jobs need not ask."""
         weights = self.backbone.weights_file()
-        unrelated = {
-            "precision": "auto",
-            "weights_path": None,
-            "bit_depth": None,
-            "transform": None,
-        }
-        settings = replace(self.backbone, **unrelated).description()  # type: ignore[arg-type]
-        key = digests.fingerprint(settings, weights and digests.file_fingerprint(weights))
+        settings = replace(_for_any_images(self.backbone), precision="auto", weights_path=None)
+        file = weights and digests.file_fingerprint(weights)
+        key = digests.fingerprint(settings.description(), file)
         return self.cache_dir / "backbones" / f"{key}.json"
 
     def _recall_backbone(self) -> bool:
@@ -217,8 +218,7 @@ class _Job:
         network = create_network(backbone)
         resolved = resolve(backbone, network)
         if backbone.module is None:
-            described = replace(resolved, transform=None, bit_depth=None).description()
-            RESOLVED_BACKBONE.save(self._record(), described)
+            RESOLVED_BACKBONE.save(self._record(), _for_any_images(resolved).description())
         else:
             example, weights = self._example(resolved), str(resolved.weights_digest)
             code = code_digest(network, backbone.name, example, weights, self.cache_dir)
@@ -252,19 +252,20 @@ class _Job:
         asked = self.backbone
         precisions = [asked.precision]
         if asked.precision == "auto" and asked.module is not None:
-            precisions = ["float32"]  # Nobody has checked how it bears a lower one.
+            precisions = ["float32"]  # A user's module is untested in any lower precision.
         elif asked.precision == "auto" and self.overflowed:
             precisions = [self.compute.wide_precision(), "bfloat16", "float32"]
         elif asked.precision == "auto":
             precisions = [self.compute.fastest_precision(), *PRECISIONS]
         if asked.transform is None:
-            self.bit_depth = self.survey.use_bit_depth(asked.bit_depth)
+            self.scale = self.survey.use_scale(asked.bit_depth, asked.black_level)
         assert self._resolved is not None
         located = replace(
             self._resolved,
             weights_path=asked.weights_file(),
             transform=asked.transform,
-            bit_depth=self.bit_depth,
+            bit_depth=self.scale.bit_depth if self.scale else None,
+            black_level=(self.scale.black_level or None) if self.scale else None,
         )
         return [
             FeatureStore(self.cache_dir, replace(located, precision=p))

@@ -62,12 +62,14 @@ class FeatureExtractor(LightningModule):
         """`inputs` are (B, H, W, 3) bytes, or else what the user's transform gave."""
         if self.backbone.transform is None:
             inputs = (inputs - self.mean).div_(self.std).permute(0, 3, 1, 2)  # channels last
+        if self.backbone.module is not None:  # A user's `view` would fail on channels last.
+            inputs = inputs.contiguous()
         if inputs.is_floating_point():
             inputs = inputs.to(self.input_dtype)
         reduced = self.compute_dtype != torch.float32
         dtype = self.compute_dtype if reduced else None
         with torch.autocast(self.device.type, dtype, reduced), _exact_float32():
-            return pooled(self.held[0](inputs), self.backbone.name)
+            return pooled(self.held[0](inputs), len(inputs), self.backbone.name)
 
     def predict_step(self, batch: Batch, batch_idx: int) -> torch.Tensor:
         if batch.error:

@@ -56,6 +56,7 @@ def read_corpus(
     fraction: float,
     limit: int,
     bit_depth: int | None = None,
+    black_level: int | None = None,
 ) -> Corpus:
     """Validation takes `fraction` of train, up to `limit` images, unless the source has its own."""
     check_validation(fraction, limit)
@@ -69,7 +70,7 @@ def read_corpus(
     survey = Survey(images, cache, data.skip_corrupt)
     survey.read_all()
     survey.held.clear()
-    survey.use_bit_depth(bit_depth)
+    survey.use_scale(bit_depth, black_level)
     keys, labels = digests.to_tensor(survey.keys), torch.from_numpy(pool.labels)
     run.check_data(identity := digests.fingerprint(keys, labels, images.starts))
     decoded = run.stage(

@@ -5,11 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from ksse import extract_features, load_model
-from ksse.data.decoding import check_header, decode
+from ksse.data.decoding import Scale, check_header, decode
+from ksse.data.survey import FILE_DIGESTS
 from ksse.errors import InputError
+from ksse.storage import Format
 from tests.data.pictures import TINY, TINY_OVERRIDES, noted, save
 
 PICTURES = np.random.default_rng(0).integers(0, 256, (6, 8, 8), dtype=np.uint8)
@@ -60,8 +63,8 @@ def colour_png(pixels):
 def test_deep_colour_keeps_its_low_bits(colours, alpha):
     plain = np.dstack(PICTURES[1 : 1 + colours])
     file = colour_png(np.dstack([plain.astype(int) << 4, *[np.full((8, 8), 65_535)] * alpha]))
-    assert check_header(file) == (int(plain.max()) << 4, 1)
-    assert np.array_equal(decode(file, bit_depth=12), np.broadcast_to(plain, (8, 8, 3)))
+    assert check_header(file) == (int(plain.min()) << 4, int(plain.max()) << 4, 1)
+    assert np.array_equal(decode(file, scale=Scale(12)), np.broadcast_to(plain, (8, 8, 3)))
 
 
 def test_one_bright_image_does_not_blacken_the_rest_unasked(tmp_path, load):
@@ -73,10 +76,23 @@ def test_one_bright_image_does_not_blacken_the_rest_unasked(tmp_path, load):
     assert noted(load(tmp_path / "set", replace(TINY, bit_depth=10)), "2 image(s)", "clipped")
 
 
-def test_a_model_remembers_its_scale(ksse, tmp_path, cache):
-    dim = files(
-        tmp_path / "set", np.concatenate([(PICTURES.astype(np.uint16) << 4) + i for i in range(4)])
-    )[0]
+def test_a_few_images_that_come_out_dark_are_noted(tmp_path, load):
+    deep = np.concatenate([(PICTURES.astype(np.uint16) << 8) + i for i in range(3)])
+    deep[1] >>= 4
+    files(tmp_path / "set", deep)
+    assert noted(load(tmp_path / "set"), "1 16-bit image(s) are nearly black")
+
+
+def test_file_digests_of_version_2_forget_only_deep_files(tmp_path):
+    record = {"peaks": torch.tensor([0, 4095]), "pages": torch.tensor([3, 1])}
+    Format("ksse-file-digests", 2).save(tmp_path / "files.pt", record)
+    assert FILE_DIGESTS.load(tmp_path / "files.pt")["pages"].tolist() == [3, 0]
+
+
+@pytest.mark.parametrize("offset", [0, 32_768])
+def test_a_model_remembers_its_scale(ksse, tmp_path, cache, offset):
+    deep = (PICTURES.astype(np.uint16) << 4) + offset
+    dim = files(tmp_path / "set", np.concatenate([deep + i for i in range(4)]))[0]
     heads = [f"methods.{name}=null" for name in ("ksse", "ksse_inductive", "self_consistent")]
     ksse("data=folder", "data.path=set", *TINY_OVERRIDES, *heads, "hydra.run.dir=run").succeeded()
     alone = load_model(tmp_path / "run").queries(dim).features

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from ksse import extract_features, load_model
-from ksse.data import TorchDataset, list_images
+from ksse.data import Backbone, TorchDataset, list_images
 from ksse.data.own_modules import require_trust
 from ksse.errors import InputError
 from tests.data.pictures import CLASSES, TINY, TINY_OVERRIDES, assert_same_sets, stored_keys
@@ -55,6 +56,7 @@ def test_every_form_of_input_gives_the_runs_features_in_input_order(root, paths,
     for images in (
         *(root / "test", paths, np.array(paths), iter(paths), opened, array, array / 255, tensor),
         TensorDataset(tensor, torch.zeros(6)),
+        [{"image": {"bytes": Path(path).read_bytes(), "path": None}} for path in paths],
         ImageFolder(root / "test"),
         ImageFolder(root / "test", transforms.ToTensor()),
     ):
@@ -79,6 +81,31 @@ def test_an_own_module_gives_a_plain_loops_features_and_is_left_as_it_was(root, 
     assert all(p.requires_grad and p.grad is not None for p in network.parameters())
     np.testing.assert_allclose(found, plain_loop(network, paths), atol=1e-6)
     assert np.array_equal(extract_features(ImageFolder(root / "test", TRANSFORM), network), found)
+
+
+class Ending(Net):
+    def __init__(self, last):
+        super().__init__()
+        self.last = last
+
+    def forward(self, images):
+        return self.last(self.layers(images))
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        lambda maps: maps.mean((2, 3), keepdim=True).squeeze(),
+        lambda maps: maps.view(6 * len(maps), -1).mean(1).view(-1, 6),
+        lambda maps: {"last_hidden_state": maps, "pooler_output": maps.mean((2, 3))},
+    ],
+)
+def test_an_own_module_may_end_as_people_end_them(paths, last):
+    network, plain = Ending(last), Net()
+    plain.load_state_dict(network.state_dict())
+    found = extract_features(paths, Backbone(module=network, size=12), batch_size=1)
+    truth = extract_features(paths, Backbone(module=plain, size=12))
+    np.testing.assert_allclose(found, truth, atol=1e-6)
 
 
 def test_no_change_to_a_module_or_transform_gives_stale_features(paths, cache):

@@ -171,7 +171,7 @@ def test_float32_features_ignore_the_callers_reduced_precision(
         flag.fp32_precision = "tf32"
     monkeypatch.setattr(
         "ksse.modules.extraction.pooled",
-        lambda x, _: seen.update(f.fp32_precision for f in flags) or x,
+        lambda x, *_: seen.update(f.fp32_precision for f in flags) or x,
     )
     assert_same_sets(load(root), clean)
     assert seen == {"ieee"} and {flag.fp32_precision for flag in flags} == {"tf32"}

@@ -39,9 +39,8 @@ def execute(config: dict[str, Any], run: "Run") -> None:
     if compute.processes() > 1 and run.in_sweep:
         raise InputError("a sweep runs each job on one device; set compute.devices=1")
     encoder = Encoder.load(saved) if saved else None
-    corpus = read_corpus(
-        source, run, config["cache_dir"], seed, **config["validation"], bit_depth=backbone.bit_depth
-    )
+    scale = {"bit_depth": backbone.bit_depth, "black_level": backbone.black_level}
+    corpus = read_corpus(source, run, config["cache_dir"], seed, **config["validation"], **scale)
     cost = None
     if encoder is None:
         backbone = _fitted(backbone, corpus.small_side, seed)
@@ -66,7 +65,7 @@ def _starting_backbone(node: dict[str, Any]) -> "Backbone":
     """With `backbone=pretrained` the file holds the architecture, and only the size can change."""
     if node["_target_"] != "ksse.data.saved_backbone":
         return build(node)
-    keys = ("_target_", "weights_path", "precision", "bit_depth")
+    keys = ("_target_", "weights_path", "precision", "bit_depth", "black_level")
     saved = build({key: node.get(key) for key in keys})
     return replace(saved, size=node["size"] or saved.size)
 
