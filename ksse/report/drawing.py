@@ -83,7 +83,7 @@ def name_rows(axes: Axes, names: list[str]) -> None:
 
 
 def shared_legend(figure: Figure) -> None:
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=4)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=5)
 
 
 def shorten(text: str, length: int = 48) -> str:

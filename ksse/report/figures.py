@@ -176,7 +176,7 @@ STUDY_PLOTS = [
     Plot(
         "probe-difference",
         "Paired difference from the linear probe",
-        "In points. An interval that spans zero shows no difference.",
+        "In points. An interval that spans zero does not say which method is better.",
         probe_difference,
     ),
     Plot(

@@ -14,7 +14,7 @@ from ksse import __version__
 from ksse.report import tables
 from ksse.report.drawing import STYLE
 from ksse.report.figures import CONDITION_PLOTS, STUDY_PLOTS, Plot
-from ksse.report.findings import findings, notes, overview
+from ksse.report.findings import condition_notes, findings, notes, overview
 from ksse.report.grid import Grid, scored_splits
 from ksse.report.jobs import SPLIT_NAMES
 from ksse.report.latex import latex
@@ -92,6 +92,7 @@ def _section(study: Study, grid: Grid, names: ReadableNames) -> dict[str, Any]:
     return {
         "title": names.choices(grid.condition),
         "findings": findings(grid, names),
+        "notes": condition_notes(study, grid),
         "facts": what_was_run(grid, names),
         "methods": tables.methods_table(study, grid, names),
         "ranking": tables.ranking_table(grid, names) if len(grid.cells) > 1 else None,

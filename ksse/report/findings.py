@@ -33,10 +33,9 @@ def findings(grid: Grid, names: Names) -> list[str]:
     if len(grid.cells) > 1:
         lines.append(f"Best of {len(grid.ranked)} on validation: {names.choices(winner.settings)}.")
     if level := grid.level_with_winner():
-        lines.append(
-            f"Its lead over {len(level)} of the other {len(grid.ranked) - 1} is within the noise "
-            "of seeds and samples."
-        )
+        others = len(grid.ranked) - 1
+        over = f" over {len(level)} of the other {others}" * (others > 1)
+        lines.append(f"Its lead{over} is within the noise of seeds and samples.")
     if not grid.common_seeds:
         lines.append("The configurations have no seed in common, so their splits may differ.")
     elif any(len(cell.jobs) > len(grid.common_seeds) for cell in grid.ranked):
@@ -61,7 +60,7 @@ def notes(study: Study) -> list[str]:
         )
     if repeats := len(study.finished) - sum(len(grid.finished) for grid in study.grids):
         found.append(f"{repeats} job(s) repeat another's settings and seed, and count once.")
-    found += {note: 0 for job in study.finished for note in job.results["data"]["notes"]}
+    found += _common_notes(study)
     solvers = (job.results["solver"] for job in study.finished if job.results["solver"])
     statuses = sum((Counter(solver["status"]) for solver in solvers), Counter())
     doubtful = {s: count for s, count in statuses.items() if s not in ("converged", "constant")}
@@ -69,6 +68,21 @@ def notes(study: Study) -> list[str]:
         counts = ", ".join(f"{count:,} {status}" for status, count in doubtful.items())
         found.append(f"Of the {statuses.total():,} channels that the jobs fitted: {counts}.")
     return found
+
+
+def condition_notes(study: Study, grid: Grid) -> list[str]:
+    """The remarks on the data that do not hold in every condition."""
+    common = _common_notes(study)
+    return [note for note in _data_notes(grid) if note not in common]
+
+
+def _data_notes(grid: Grid) -> list[str]:
+    return list({note: 0 for job in grid.finished for note in job.results["data"]["notes"]})
+
+
+def _common_notes(study: Study) -> list[str]:
+    each = [_data_notes(grid) for grid in study.grids if grid.finished]
+    return [note for first in each[:1] for note in first if all(note in own for own in each)]
 
 
 def _score(grid: Grid, cell: Cell, split: str, names: Names) -> list[str]:

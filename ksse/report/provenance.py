@@ -17,7 +17,7 @@ _VALIDATION = {
     "none": "none",
 }
 _PROTOCOLS = {
-    "default": "default (scaled features, every label)",
+    "default": "default (scaled features)",
     "paper": "the paper's (raw features, frozen samples, AdamW)",
 }
 
@@ -33,7 +33,7 @@ def what_was_run(grid: Grid, names: ReadableNames) -> dict[str, str]:
         "Classes": _range(len(found["classes"]) for found in data),
         "Labelled samples": _range(found["labelled"] for found in data),
         "Unlabelled samples": _range(found.get("unlabelled") or None for found in data),
-        "Validation samples": _range(value_at(found, "sizes.val") for found in data),
+        "Validation samples": _range(_scored_on_validation(job) for job in grid.finished),
         "Validation split": _listed(_VALIDATION.get(found.get("validation")) for found in data),
         "Test samples": _range(value_at(found, "sizes.test") for found in data),
         "Protocol": _listed(_PROTOCOLS.get(value_at(job.config, "protocol.name")) for job in jobs),
@@ -43,6 +43,12 @@ def what_was_run(grid: Grid, names: ReadableNames) -> dict[str, str]:
         ),
     }
     return {title: text for title, text in facts.items() if text}
+
+
+def _scored_on_validation(job: Job) -> int | None:
+    """Cross-validation scores every fold, and so more samples than the split that it replaces."""
+    scores = (job.scores(method, "val") for method in job.results["methods"])
+    return next((found["count"] for found in scores if found), None)
 
 
 def _data(job: Job, names: ReadableNames) -> str:

@@ -6,6 +6,8 @@ import pytest
 
 from ksse import load_results
 from ksse.report.jobs import read_jobs
+from ksse.report.names import ReadableNames
+from ksse.report.provenance import what_was_run
 from ksse.report.study import Study
 from tests.runs.conftest import save_features
 from tests.runs.harness import Command, read_json
@@ -59,6 +61,7 @@ def test_seeds_that_cross_validate_the_same_samples_do_not_narrow_the_interval(t
         table = pd.read_csv(job.directory.path / "predictions.csv")
         rows = table.path.str.extract(r"(\d+)\D*$")[0].astype(int)
         assert job.outcomes["val"].samples.tolist() == rows.tolist()
+    assert what_was_run(study.grids[0], ReadableNames({}))["Validation samples"] == "120"
     low, high = study.jobs[0].scores("linear_probe", "val")["top1_interval"]
     found = study.grids[0].best.estimate("linear_probe", "val")
     assert found.high - found.low > 0.8 * (high - low)  # independent samples would halve it

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from ksse import InputError, load_results
-from ksse.report.findings import findings, notes
+from ksse.report.findings import condition_notes, findings, notes
 from ksse.report.names import Names
 from ksse.report.selection import look_count, looks, select_winners
 from ksse.runs.directory import RESULTS
@@ -164,6 +164,15 @@ def test_unsolved_channels_and_mixed_versions_are_pointed_out(make_sweep):
     assert notes(study_of(sweep)) == ["Of the 48 channels that the jobs fitted: 6 no_crossing."]
     sweep.jobs[1].update(attempts=[{"versions": {"ksse": "0.1.0"}}])
     assert "different versions of ksse (0.1.0, 0.2.0)" in notes(study_of(sweep))[0]
+
+
+def test_a_remark_on_one_conditions_data_stays_with_it(make_sweep):
+    sweep = make_sweep([({"labels_per_class": count}, {"val": 50.0}) for count in (1, 2)])
+    for job, own in zip(sweep.jobs, "ab", strict=True):
+        edit_results(job, lambda results, own=own: results["data"].update(notes=[own, "both"]))
+    study = study_of(sweep)
+    assert notes(study)[:-1] == ["both"]
+    assert [condition_notes(study, grid) for grid in study.grids] == [["a"], ["b"]]
 
 
 def test_the_table_of_jobs_leaves_out_unfinished_ones(make_sweep):

@@ -64,7 +64,7 @@ def score_on_test(job: RunDirectory) -> None:
 
 def _summary(study: "Study") -> list[str]:
     from ksse.report import tables
-    from ksse.report.findings import findings, notes, overview
+    from ksse.report.findings import condition_notes, findings, notes, overview
     from ksse.report.names import Names
     from ksse.runs.tables import aligned
 
@@ -79,7 +79,9 @@ def _summary(study: "Study") -> list[str]:
             lines += shown(tables.methods_table(study, grid, names))
         if study.conditions and not (study.settings and grid.rows):
             lines.append(names.choices(grid.condition))
-        lines += [*findings(grid, names), *[""] * bool(study.conditions)]
+        lines += findings(grid, names)
+        lines += [f"Note: {note}" for note in condition_notes(study, grid)]
+        lines += [""] * bool(study.conditions)
     for table in tables.condition_tables(study, names) if study.conditions else ():
         lines += shown(table)
     return [*lines, *overview(study), *(f"Note: {note}" for note in notes(study))]
