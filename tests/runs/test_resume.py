@@ -55,7 +55,7 @@ def test_a_stopped_and_moved_run_ends_as_if_never_stopped(ksse, tiny, reference,
 @pytest.mark.parametrize(
     ("per_class", "validation", "points"),
     [
-        (320, "held_out", ["ksse.refit.pt", "ksse.test.pt", "linear_probe.final_fit.pt"]),
+        (320, "held_out", ["ksse.refit.pt", "ksse.test.pt", "linear_probe.final_fit-*"]),
         (12, "cross_validated", ["ksse.val.pt", "ksse.final_fit.pt", "predictions.csv"]),
     ],
 )

@@ -8,6 +8,7 @@ import yaml
 import ksse as library
 from ksse.cli.arguments import SUBCOMMANDS
 from ksse.cli.commands.run import load_dataset
+from ksse.devices import usable_gpus
 from ksse.estimators.baselines import LinearProbe
 from ksse.features.sets import SPLITS
 from ksse.runs.model import load_model
@@ -53,6 +54,13 @@ def test_a_run_records_where_it_came_from(reference):
     results = read_json(reference[0] / "results.json")
     assert record["data_fingerprint"] == results["data"]["fingerprint"]
     assert {"features", "graph", "solve", "ksse.test"} <= results["seconds"].keys()
+
+
+def test_commands_use_the_gpus_that_the_machine_has(reference):
+    gpus = [torch.cuda.get_device_name(number) for number in range(usable_gpus())]
+    assert read_json(reference[0] / "run.json")["attempts"][0]["hardware"]["gpus"] == gpus
+    backend = read_json(reference[0] / "results.json")["solver"]["backend"]
+    assert (backend == "numba") == (not gpus)
 
 
 def test_every_stored_file_is_versioned_and_loads_without_code(reference):
