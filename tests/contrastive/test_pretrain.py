@@ -283,6 +283,7 @@ def test_the_schedule_warms_up_and_follows_a_cosine():
 def test_recipes_set_only_known_keys(path):
     recipe = compose("pretrain", ["-cn", path.stem, "data.path=here"])
     default = compose("pretrain", [])
-    for section in default.keys() - {"data", "seed", "cache_dir", "checkpoint_path"}:
+    assert recipe.keys() == default.keys()
+    for section in {key for key, value in default.items() if isinstance(value, dict)} - {"data"}:
         assert recipe[section].keys() == default[section].keys()
     assert math.isfinite(Training(**recipe["training"]).rate(0, 100))

@@ -104,7 +104,7 @@ def test_a_copied_model_gives_its_runs_predictions(ksse, trained, shelf, tmp_pat
         assert np.allclose(found, stored[method]["probabilities"][:, 0], atol=1e-4)
 
 
-def test_one_image_and_the_likeliest_classes_into_a_file(ksse, trained, shelf, tmp_path):
+def test_one_image_and_the_most_probable_classes_into_a_file(ksse, trained, shelf, tmp_path):
     image = shelf / "images/test/007/00.png"
     assert ksse("predict", trained, image, "--top", 9, "-o", "out.csv").succeeded().out == ""
     (row,) = table((tmp_path / "out.csv").read_text(encoding="utf-8-sig"))

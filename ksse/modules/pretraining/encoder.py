@@ -80,7 +80,7 @@ class Encoder(nn.Module):
     ) -> np.ndarray:
         """(N, classes) scores whose largest is the class that most of an image's views get.
 
-        A score is a number of votes, plus the mean probability, halved, to settle ties.
+        A score is a number of votes, plus the mean probability, halved, to break ties.
         """
         scores = []
         for chunk in self._embed(images, rows, views, seed):
