@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -110,7 +111,8 @@ def _arrange(point, kind):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         if due:
             os.kill(command, kind)
-            time.sleep(PATIENCE)
+            # A command that is stopping waits for its writer thread, so that one must go on.
+            time.sleep(PATIENCE if threading.current_thread() is threading.main_thread() else 0.5)
         return real(scratch, target)
 
     Path.replace = replace
