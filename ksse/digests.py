@@ -57,11 +57,13 @@ def row_hashes(features: torch.Tensor, seed: int) -> np.ndarray:
     Rows are hashed as float64 with one kind of zero, so equal values hash alike in any dtype.
     """
     step = max(1, _VALUES_IN_CACHE // features.shape[1])
-    buffer = torch.empty(min(step, len(features)), features.shape[1], dtype=torch.float64)
-    rows, digests = list(buffer.numpy()), list[bytes]()
+    buffer = np.empty((min(step, len(features)), features.shape[1]))
+    rows, digests = list(buffer), list[bytes]()
     for chunk in row_chunks(features):
-        for part in chunk.cpu().split(step):
-            buffer[: len(part)].copy_(part).add_(0.0)
+        values = chunk.to("cpu", torch.promote_types(chunk.dtype, torch.float32)).numpy()
+        for start in range(0, len(values), step):
+            part = values[start : start + step]
+            np.add(part, 0.0, out=buffer[: len(part)])
             digests += [xxhash.xxh3_128_digest(row, seed) for row in rows[: len(part)]]
     return np.frombuffer(bytearray().join(digests), dtype=DIGEST)
 
