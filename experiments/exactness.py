@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from experiments.verification import true_residuals
+from experiments.workloads import node_values
 from ksse import qc_graph, solve_channels
 from ksse.estimators.embedding.settings import protocol_affinity
 from tests import truth
@@ -34,9 +35,9 @@ def main() -> None:
     parser.add_argument("--channels", type=int, default=30, help="of each kind")
     parser.add_argument("--protocol", choices=["paper", "default"], default="paper")
     arguments = parser.parse_args()
-    affinity, spread, definition = protocol_affinity(arguments.protocol), 1.0, {}
+    affinity, definition = protocol_affinity(arguments.protocol), {}
     if arguments.protocol == "default":
-        spread, definition["clip"] = 1 / 3, affinity.clip
+        definition["clip"] = affinity.clip
         definition["similarity"] = lambda distance: np.exp(-((distance / affinity.width) ** 2) / 2)
     kinds = kinds_of_channels(arguments.features, arguments.channels)
     print("| column weight | channels | converged | ill-conditioned | beta's error | residual |")
@@ -44,10 +45,11 @@ def main() -> None:
     for weight in (3, 8, 28, 48):
         graph = qc_graph(SIZE, weight)
         edges = graph.edges().numpy()
-        for kind, features in kinds.items():
-            solution = solve_channels(spread * features, graph, affinity=affinity)
+        for kind, columns in kinds.items():
+            features = node_values(columns, arguments.protocol)
+            solution = solve_channels(features, graph, affinity=affinity)
             good = np.array(solution.status) == "converged"
-            x, beta = spread * features[:, good], solution.beta.numpy()[good]
+            x, beta = features[:, good], solution.beta.numpy()[good]
             couplings = (truth.couplings(column, edges, **definition) for column in x.T)
             exact = [truth.first_crossing(edges, each, SIZE) for each in couplings]
             vectors = solution.eigenvectors.numpy()[:, good]

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from experiments.workloads import hardware, make_features, timed
+from experiments.workloads import hardware, make_features, node_values, timed
 
 
 class Shape(NamedTuple):
@@ -42,7 +42,9 @@ def _use(checkout: Path) -> None:
 
 
 @cache
-def _solves(shape: Shape, source: Path | None, affinity: tuple) -> dict[str, Callable[[], Any]]:
+def _solves(
+    shape: Shape, source: Path | None, protocol: str, affinity: tuple
+) -> dict[str, Callable[[], Any]]:
     import ksse  # only now, so that it comes from the worker's checkout
 
     if isinstance(shape.graph, Path):
@@ -53,9 +55,8 @@ def _solves(shape: Shape, source: Path | None, affinity: tuple) -> dict[str, Cal
         edges = shape.size * -shape.graph // 2
         pairs = np.random.default_rng(0).integers(shape.size, size=(edges, 2))
         graph = ksse.Graph.from_edges(pairs, shape.size)
-    # The classifier scales each channel to a standard deviation of 1/3.
     features = make_features(graph.size, shape.channels, None if shape.relu else source, shape.relu)
-    features /= 3
+    features = node_values(features, protocol)
     solve = partial(
         ksse.solve_channels, graph=graph, backend="numba", affinity=ksse.Affinity(*affinity)
     )
@@ -102,7 +103,7 @@ def main() -> None:
         shape = shape._replace(channels=max(4, round(shape.channels * arguments.share)))
         cells = list(map(str, shape))
         for kind in "cold", "warm":
-            task = _seconds, kind, shape, arguments.features, affinity
+            task = _seconds, kind, shape, arguments.features, arguments.protocol, affinity
             runs = [[w.submit(*task).result() for w in workers] for _ in range(arguments.repeats)]
             ours, theirs = np.min(runs, axis=0)
             cells += f"{ours:.3f}", f"{theirs / ours:.2f}x"

@@ -27,7 +27,7 @@ import torch
 from experiments import peers
 from experiments.peer_timing import Recipe, bisection_recipe, newton_recipe, run_peer, tuned_arpack
 from experiments.verification import true_residuals
-from experiments.workloads import hardware, make_features, timed
+from experiments.workloads import hardware, make_features, node_values, timed
 from ksse import Affinity, ChannelSolution, Graph, PaperAffinity, qc_graph, read_qc, solve_channels
 from ksse.estimators.embedding.settings import protocol_affinity
 from ksse.solver.cpu.edges import add_product
@@ -47,12 +47,12 @@ class Workload:
     def of(
         cls, graph: Graph, channels: int, arguments: argparse.Namespace, relu: bool = False
     ) -> Self:
-        """The paper's protocol takes channels as they are, and the default one scales them."""
         source = None if relu else arguments.features
         channels = max(torch.get_num_threads(), round(channels * arguments.share))
         features = make_features(graph.size, channels, source, relu)
-        features /= 1 if arguments.protocol == "paper" else 3
-        return cls(features, graph, protocol_affinity(arguments.protocol))
+        return cls(
+            node_values(features, arguments.protocol), graph, protocol_affinity(arguments.protocol)
+        )
 
     def residuals(self, columns: Any, beta: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         return true_residuals(self.features[:, columns], self.graph, beta, vectors, self.affinity)

@@ -37,6 +37,13 @@ def make_features(
     return np.ascontiguousarray(columns.T)
 
 
+def node_values(features: np.ndarray, protocol: str) -> np.ndarray:
+    """What a protocol gives the solver: the default one standardises and squashes each channel."""
+    if protocol == "paper":
+        return features
+    return 2 / 3 * np.tanh((features - features.mean(0)) / features.std(0) / 2)
+
+
 def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
     """The best of `repeats` wall times in seconds, and the last result."""
     best = np.inf

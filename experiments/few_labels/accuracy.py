@@ -1,4 +1,4 @@
-"""Accuracy against labels per class: the self-consistent head with its defaults, and tuned peers."""
+"""Accuracy against labels per class: the self-consistent head at its defaults, and tuned peers."""
 
 from functools import partial
 from pathlib import Path
