@@ -19,7 +19,7 @@ BASIS_SIZES = (4, 6, 8, 12, 20)
 
 @dataclass(frozen=True)
 class PeerRun:
-    seconds: float  # a channel, if all processes stayed busy; building the pattern is not counted
+    seconds: float  # per channel, if all processes stayed busy; the pattern is not counted
     beta: np.ndarray
     vectors: np.ndarray
 
@@ -61,7 +61,7 @@ def _adopt(recipe: Recipe) -> None:
 def _solve_share(channels: np.ndarray) -> list[tuple[float, float, np.ndarray]]:
     solved = []
     for x in np.ascontiguousarray(channels):
-        start = time.perf_counter()
+        start = time.process_time()
         beta, vector = _recipe(x)
-        solved.append((time.perf_counter() - start, beta, vector))
+        solved.append((time.process_time() - start, beta, vector))
     return solved

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from experiments.workloads import hardware, make_features, node_values, timed
+from experiments.workloads import hardware, make_features, node_values, steady_clock, timed
 
 
 class Shape(NamedTuple):
@@ -72,7 +72,7 @@ def _solves(
 
 
 def _seconds(kind: str, *problem: Any) -> float:
-    return timed(_solves(*problem)[kind])[0]
+    return timed(_solves(*problem)[kind], clock=steady_clock)[0]
 
 
 def main() -> None:

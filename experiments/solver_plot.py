@@ -29,7 +29,7 @@ def main() -> None:
     bars = left.barh(names, seconds, color=[OURS] + [PEER] * (len(rows) - 1), log=True)
     left.bar_label(bars, [f"{time:,.{int(time < 10)}f} s" for time in seconds], padding=3)
     left.set(xlim=(1, 5 * max(seconds)), title="1,792 channels, N = 45,000, column weight 48")
-    left.set_xlabel(f"seconds on {headline['hardware']['threads']} CPU cores")
+    left.set_xlabel(f"seconds, with {headline['hardware']['threads']} CPU thread(s)")
 
     rows = shapes["rows"]
     names = [f"N = {row['N']}, {row['graph'].replace('`', '')}" for row in rows]

@@ -27,7 +27,7 @@ import torch
 from experiments import peers
 from experiments.peer_timing import Recipe, bisection_recipe, newton_recipe, run_peer, tuned_arpack
 from experiments.verification import true_residuals
-from experiments.workloads import hardware, make_features, node_values, timed
+from experiments.workloads import hardware, make_features, node_values, steady_clock, timed
 from ksse import Affinity, ChannelSolution, Graph, PaperAffinity, qc_graph, read_qc, solve_channels
 from ksse.estimators.embedding.settings import protocol_affinity
 from ksse.solver.cpu.edges import add_product
@@ -60,7 +60,7 @@ class Workload:
     def solve_and_verify(self, repeats: int) -> tuple[float, ChannelSolution, float]:
         solve = partial(solve_channels, tol=TOL, backend="numba", affinity=self.affinity)
         solve(self.features[:, :2], self.graph)  # loads the compiled kernels
-        seconds, solution = timed(partial(solve, self.features, self.graph), repeats)
+        seconds, solution = timed(partial(solve, self.features, self.graph), repeats, steady_clock)
         residuals = self.residuals(
             slice(None), solution.beta.numpy(), solution.eigenvectors.numpy()
         )

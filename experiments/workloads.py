@@ -44,16 +44,23 @@ def node_values(features: np.ndarray, protocol: str) -> np.ndarray:
     return 2 / 3 * np.tanh((features - features.mean(0)) / features.std(0) / 2)
 
 
-def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
-    """The best of `repeats` wall times in seconds, and the last result."""
+def steady_clock() -> float:
+    """CPU time with one thread, because a busy machine disturbs that less; else wall time."""
+    return time.process_time() if torch.get_num_threads() == 1 else time.perf_counter()
+
+
+def timed(
+    work: Callable[[], Result], repeats: int = 1, clock: Callable[[], float] = time.perf_counter
+) -> tuple[float, Result]:
+    """The best of `repeats` times in seconds, and the last result."""
     best = np.inf
     for _ in range(repeats):
         result = None  # frees the previous one first
-        start = time.perf_counter()
+        start = clock()
         result = work()
         if torch.cuda.is_available():
             torch.cuda.synchronize()
-        best = min(best, time.perf_counter() - start)
+        best = min(best, clock() - start)
     return best, result
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from experiments.few_labels.episodes import Episode, test_episode
 from experiments.few_labels.peers import exact_search, fit_on_graph, unit_rows
 from experiments.synthetic_classes import synthetic_classes
-from experiments.workloads import hardware, timed
+from experiments.workloads import hardware, steady_clock, timed
 from ksse import SelfConsistentClassifier
 
 NEIGHBOURS = 10
@@ -45,10 +45,12 @@ def against_poisson(path: Path) -> None:
     episodes = {f"{n} per class": test_episode(path, n, 0) for n in (1, 5)}
     poisson(episodes["1 per class"], "conjugate_gradient")  # so that no timing includes an import
     for name, episode in episodes.items():
-        own = timed(partial(ours, episode), 3)[0]
+        own = timed(partial(ours, episode), 3, steady_clock)[0]
         solvers = "conjugate_gradient", "gradient_descent"
-        helped = min(timed(partial(poisson, episode, solver))[0] for solver in solvers)
-        stock = timed(partial(stock_poisson, episode))[0]
+        helped = min(
+            timed(partial(poisson, episode, solver), 1, steady_clock)[0] for solver in solvers
+        )
+        stock = timed(partial(stock_poisson, episode), 1, steady_clock)[0]
         print(f"{name}: {own:.2f} s; Poisson {stock:.2f} s, or {helped:.2f} s helped", flush=True)
 
 
@@ -64,7 +66,7 @@ def main() -> None:
     ours(synthetic_episode(1_000, arguments.channels))  # loads the compiled kernels
     for size in sorted(arguments.sizes):
         episode = synthetic_episode(size, arguments.channels)
-        seconds, answers = timed(partial(ours, episode))
+        seconds, answers = timed(partial(ours, episode), clock=steady_clock)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
         top1 = episode.accuracy(answers)
         print(

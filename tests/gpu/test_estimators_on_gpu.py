@@ -13,8 +13,8 @@ from ksse.estimators.self_consistent import loop
 from ksse.solver.fft import FFTSolver
 from tests.estimators.samples import blobs
 
-(X, Y), (QUERIES, _) = blobs(40), blobs(15, seed=1)
-SMALL = {"column_weight": 6}
+(X, Y), (QUERIES, _) = blobs(40, channels=6), blobs(15, channels=6, seed=1)
+SMALL = {"column_weight": 12}
 ESTIMATORS = {
     "probe": ksse.LinearProbe,
     "weighted probe": partial(ksse.LinearProbe, class_weight={0: 2}),
