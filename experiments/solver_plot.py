@@ -1,6 +1,6 @@
-"""Draw the JSON of `solver_speed headline` and `solver_speed shapes`.
+"""Draw the JSON of `solver_speed headline` under the paper's protocol and the default one.
 
-python -m experiments.solver_plot headline.json shapes.json docs/images/solver-speed.png
+python -m experiments.solver_plot paper.json default.json docs/images/solver-speed.png
 """
 
 import argparse
@@ -14,32 +14,19 @@ OURS, PEER = "#1b6ca8", "#a9b2ba"
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    for name in ("headline", "shapes", "picture"):
+    for name in ("paper", "default", "picture"):
         parser.add_argument(name, type=Path)
     arguments = parser.parse_args()
-    headline, shapes = (
-        json.loads(path.read_text()) for path in (arguments.headline, arguments.shapes)
-    )
-    figure = Figure(figsize=(11, 3.9), layout="constrained")
-    left, right = figure.subplots(1, 2)
-
-    rows = headline["rows"]
-    seconds = [float(row["seconds"]) for row in rows]
-    names = [row["solver"].replace("`", "") for row in rows]
-    bars = left.barh(names, seconds, color=[OURS] + [PEER] * (len(rows) - 1), log=True)
-    left.bar_label(bars, [f"{time:,.{int(time < 10)}f} s" for time in seconds], padding=3)
-    left.set(xlim=(1, 5 * max(seconds)), title="1,792 channels, N = 45,000, column weight 48")
-    left.set_xlabel(f"seconds, with {headline['hardware']['threads']} CPU thread(s)")
-
-    rows = shapes["rows"]
-    names = [f"N = {row['N']}, {row['graph'].replace('`', '')}" for row in rows]
-    bars = right.barh(names, [float(row["ratio"].rstrip("x")) for row in rows], color=OURS)
-    right.bar_label(bars, fmt="%.1fx", padding=3, fontsize=8)
-    right.tick_params(axis="y", labelsize=8)
-    right.margins(x=0.12, y=0.01)
-    right.set(title="Other shapes", xlabel="times faster than tuned SciPy (CSR)")
-
-    for axes in (left, right):
+    figure = Figure(figsize=(11, 2.8), layout="constrained")
+    figure.suptitle("1,792 channels, N = 45,000, column weight 48")
+    for axes, protocol in zip(figure.subplots(1, 2), ("paper", "default"), strict=True):
+        study = json.loads(getattr(arguments, protocol).read_text())
+        seconds = [float(row["seconds"]) for row in study["rows"]]
+        names = [row["solver"].replace("`", "") for row in study["rows"]]
+        bars = axes.barh(names, seconds, color=[OURS] + [PEER] * (len(names) - 1), log=True)
+        axes.bar_label(bars, [f"{time:,.{int(time < 100)}f} s" for time in seconds], padding=3)
+        axes.set(xlim=(1, 8 * max(seconds)), title=f"{protocol} protocol")
+        axes.set_xlabel(f"seconds on {study['hardware']['threads']} CPU core(s)")
         axes.invert_yaxis()
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(arguments.picture, dpi=110)
