@@ -39,7 +39,7 @@ def execute(config: dict[str, Any], run: "Run") -> None:
     if compute.processes() > 1 and run.in_sweep:
         raise InputError("a sweep runs each job on one device; set compute.devices=1")
     encoder = Encoder.load(saved) if saved else None
-    scale = {"bit_depth": backbone.bit_depth, "black_level": backbone.black_level}
+    scale: dict[str, Any] = {"bit_depth": backbone.bit_depth, "black_level": backbone.black_level}
     corpus = read_corpus(source, run, config["cache_dir"], seed, **config["validation"], **scale)
     cost = None
     if encoder is None:
