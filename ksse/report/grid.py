@@ -168,7 +168,7 @@ class Grid:
             gap -= other.mean(self.method, "val", metric, [seed])
             pair, radius = [cell.by_seed[seed] for cell in (winner, other)], 0.0
             rows = [job.outcomes["val"].samples for job in pair if "val" in job.outcomes]
-            if len(rows) == 2 and np.array_equal(*rows):
+            if len(rows) == 2 and np.array_equal(rows[0], rows[1]):
                 ours, theirs = (_influence(job, self.method, "val", metric) for job in pair)
                 shares.append(ours - theirs)
                 samples.append(rows[0])

@@ -65,7 +65,7 @@ def _images(config: dict[str, Any], names: list[str]) -> dict[str, Image.Image]:
 
 
 def _from_files(names: list[str]) -> dict[str, Image.Image]:
-    from ksse.data.decoding import decode
+    from ksse.data.decoding import Scale, decode
     from ksse.data.images import read_file
 
     found = {}
@@ -74,7 +74,9 @@ def _from_files(names: list[str]) -> dict[str, Image.Image]:
             reading = read_file(name)
             # At 16 bits, a 12-bit camera's picture would be nearly black.
             bits = max(8, reading.peak.bit_length())
-            found[name] = decode(io.BytesIO(reading.content), bit_depth=bits)
+            found[name] = decode(
+                io.BytesIO(reading.content), scale=Scale(bit_depth=bits, black_level=0)
+            )
     return found
 
 

@@ -89,7 +89,7 @@ def _mend_plan(path: Path) -> None:
         )
     records = list(members.values())
     choices = common_choices(records, [{}] * len(records))
-    unstarted = {"state": "pending", "error": None, "seconds": {}, "attempts": []}
+    unstarted: Record = {"state": "pending", "error": None, "seconds": {}, "attempts": []}
     jobs = [
         PlannedJob(job.name, chosen, record | unstarted)
         for (job, record), chosen in zip(members.items(), choices, strict=True)

@@ -60,7 +60,7 @@ class WandbFolder:
 
 def history_rows(file: Path) -> list[Any]:
     """The points in one attempt's .wandb file."""
-    from wandb.proto.wandb_internal_pb2 import Record
+    from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
 
     records: Any = map(Record.FromString, _records(file))
     return [record.history for record in records if record.HasField("history")]

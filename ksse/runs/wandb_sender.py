@@ -90,7 +90,8 @@ class Sender:
         except wandb.Error as error:
             if "deleted" not in f"{error} {self._folder.fault(retries=True)}":
                 raise
-        return wandb.init(**run | {"id": uuid.uuid4().hex[:16]}, **options)
+        run["id"] = uuid.uuid4().hex[:16]
+        return wandb.init(**run, **options)
 
 
 def _log(run: Any, point: int, metrics: dict[str, Any], panels: Any = (), models: Any = ()) -> None:
@@ -109,7 +110,7 @@ def _panel(kind: str, data: list[Any], columns: Any = (), title: str = "") -> An
         setattr(wandb.Table, limit, max(len(data), getattr(wandb.Table, limit)))
     table = wandb.Table(columns=columns, data=data)
     if kind == "line":
-        return wandb.plot.line(table, *columns, title=title)
+        return wandb.plot.line(table, columns[0], columns[1], title=title)
     if kind == "confusion":
         fields = {column: column for column in columns}
         return wandb.plot_table("wandb/confusion_matrix/v1", table, fields, {"title": title})
