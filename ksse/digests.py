@@ -58,7 +58,7 @@ def row_hashes(features: torch.Tensor, seed: int) -> np.ndarray:
     """
     step = max(1, _VALUES_IN_CACHE // features.shape[1])
     buffer = np.empty((min(step, len(features)), features.shape[1]))
-    rows, digests = list(buffer), list[bytes]()
+    rows, digests = [row.data for row in buffer], list[bytes]()
     for chunk in row_chunks(features):
         values = chunk.to("cpu", torch.promote_types(chunk.dtype, torch.float32)).numpy()
         for start in range(0, len(values), step):

@@ -41,8 +41,9 @@ def execute(config: dict[str, Any], run: Run) -> None:
         measured.append(trial.measure(run))
 
     channels = sets.train.features.shape[1]
-    own = BackboneClassifier.of(sets, config["cache_dir"])
-    own_hits = own and own.predict_proba(sets.test.features).argmax(1) == sets.test.labels.numpy()
+    own_hits = None
+    if own := BackboneClassifier.of(sets, config["cache_dir"]):
+        own_hits = own.predict_proba(sets.test.features).argmax(1) == sets.test.labels.numpy()
     parameters = _parameters(config["backbone"], channels)
     evidence = Evidence(measured, grid, channels, parameters, own_hits)
     audit = {
