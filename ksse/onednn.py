@@ -4,10 +4,8 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.nn import functional
 
 ACTIVATIONS: dict[type, str] = {nn.ReLU: "relu", nn.SiLU: "swish"}
-_FUNCTIONS: dict[str, Any] = {"none": nn.Identity(), "relu": nn.ReLU(), "swish": nn.SiLU()}
 
 
 def inner_products(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
@@ -24,17 +22,12 @@ class PackedConvolution(nn.Module):
     def __init__(self, layer: nn.Conv2d, activation: str, dtype: torch.dtype) -> None:
         super().__init__()
         self.geometry = (layer.padding, layer.stride, layer.dilation, layer.groups)
-        self.is_dense = (layer.kernel_size, layer.padding, layer.groups) == ((1, 1), (0, 0), 1)
         self.activation = activation
         self.dtype = dtype
         self.weight = layer.weight.data
         self.bias = None if layer.bias is None else layer.bias.data
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if self.is_dense and x.shape[2:] == (1, 1) and not self.weight.is_mkldnn:
-            # On pooled features, as in squeeze-and-excitation, oneDNN's set-up is most of the time.
-            rows = functional.linear(x.flatten(1), self.weight.flatten(1), self.bias)
-            return _FUNCTIONS[self.activation](rows)[..., None, None]
         onednn = torch.ops.mkldnn
         if not self.weight.is_mkldnn:  # The best layout depends on the input's shape.
             self.weight = onednn._reorder_convolution_weight(self.weight, *self.geometry, x.shape)
