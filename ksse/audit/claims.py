@@ -115,6 +115,8 @@ def _leaks(evidence: Evidence) -> Iterator[Finding]:
         leak=True,
     )
     cells = evidence.grid.cells
+    if None in evidence.values(cells[0].name, "validation"):
+        return  # With no validation split, choosing on test has no honest control.
     hits = np.stack([evidence.hits(cell.name) for cell in cells])  # (cells, seeds, queries)
     validation = np.array([evidence.values(cell.name, "validation") for cell in cells])
     seeds = np.arange(len(evidence.seeds))

@@ -113,12 +113,12 @@ class Trial:
         }
 
     def _cell(self, cell: Cell) -> Stored:
-        classifier, test = self._paper_ksse(cell), self.sets.test
+        classifier, val, test = self._paper_ksse(cell), self.sets.val, self.sets.test
         blocks = classifier.predict_blocks(test.features)
         predicted = classifier.classes_[blocks.probabilities.argmax(axis=1)]
         measured = {
             "hits": torch.from_numpy(predicted) == test.labels,
-            "validation": _hits(classifier, self.sets.val).double().mean().item(),
+            "validation": _hits(classifier, val).double().mean().item() if len(val) else None,
         }
         if cell in (self.grid.best, self.grid.smallest):
             measured |= self._baselines(classifier.training_rows_)

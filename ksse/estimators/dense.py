@@ -68,8 +68,8 @@ def gather(
 def gather_columns(
     chunks: Iterable[torch.Tensor], shape: tuple[int, int], device: torch.device
 ) -> torch.Tensor:
-    """Stack chunks of rows as float32, stored a column after another."""
-    if fits_gpu(4 * math.prod(shape), device):
+    """Stack chunks of the nodes' values as float32, stored a column after another."""
+    if nodes_fit_gpu(shape, device):
         return fill(torch.empty(shape[::-1], dtype=torch.float32, device=device).T, chunks)
     return fill(host_matrix(shape[::-1]).T, chunks)
 
@@ -77,6 +77,11 @@ def gather_columns(
 def fits_gpu(size: int, device: torch.device) -> bool:
     """Whether `size` bytes take at most half of the free memory, torch's cached blocks included."""
     return device.type == "cuda" and size <= free_gpu_memory(device) // 2
+
+
+def nodes_fit_gpu(shape: tuple[int, ...], device: torch.device) -> bool:
+    """Whether there is room for the nodes' values, their solve, and the same again for a block."""
+    return fits_gpu(4 * 4 * math.prod(shape), device)
 
 
 def host_matrix(shape: tuple[int, ...]) -> torch.Tensor:

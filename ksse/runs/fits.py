@@ -14,12 +14,14 @@ import torch
 
 from ksse import __version__
 from ksse.digests import fingerprint
+from ksse.errors import InputError
 from ksse.estimators.base import STATE_VERSION, FeatureClassifier, restore_estimator
 from ksse.estimators.embedding.frozen import count_statuses
+from ksse.estimators.sampling import held_out_rows
 from ksse.evaluation.plan import Rows, Training
 from ksse.evaluation.predictions import top_classes
 from ksse.modules.head import fit_under_trainer, predict_under_trainer
-from ksse.runs.methods import Comparison, is_shipped
+from ksse.runs.methods import BackboneClassifier, Comparison, is_shipped
 from ksse.runs.model import load_model
 from ksse.runs.progress import muted
 from ksse.runs.run import STAGE, Run, Stored
@@ -124,7 +126,8 @@ class Fits:
         if (settings := comparison.methods[name].settings) is None:
             return None
         data = comparison.sets.fingerprint, fingerprint(comparison.frozen_rows)
-        return [settings, comparison.seed, *data, self.training.splits, __version__]
+        labels = self.training.splits, comparison.sets.label_budget
+        return [settings, comparison.seed, *data, *labels, __version__]
 
     @property
     def _is_fold(self) -> bool:
@@ -134,12 +137,14 @@ class Fits:
     def _fit(self, name: str) -> Any:
         comparison, unfitted = self.comparison, self.comparison.methods[name].estimator
         is_ours, is_ksse = isinstance(unfitted, FeatureClassifier), name in comparison.ksse_names
+        if isinstance(unfitted, BackboneClassifier):
+            return self._fitted.setdefault(name, unfitted)
         estimator = copy.copy(unfitted) if is_shipped(unfitted) else copy.deepcopy(unfitted)
         rows, options = self.training.rows, self._fit_options(name, estimator)
         if not is_ksse and comparison.frozen_rows is not None:
             rows = comparison.frozen_rows
         if "X_val" not in options and _needs_validation(estimator):
-            rows, val = map(comparison.sets.rows, ("train", "val"))
+            rows, val = self._with_held_out(name, np.r_[rows])
             options["X_val"], options["y_val"] = comparison.lend(estimator, val)
         again = f" again, on {' + '.join(self.training.splits)}"
         logger.info("Fitting %s%s", name, "" if self.training.step == "fit" else again)
@@ -155,6 +160,14 @@ class Fits:
             self.run.count_seconds("solve", estimator.fit_seconds_.get("solve", 0.0))
             self.solver_record()  # now, because an inductive fit is stored without its solve
         return estimator
+
+    def _with_held_out(self, name: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For a head that cannot do without X_val, where the validation split may not be lent."""
+        rows = np.random.default_rng(self.comparison.seed).permutation(rows)
+        held = held_out_rows(self.comparison.sets.labelled.labels[rows].numpy())
+        if not held.any():
+            raise InputError(f"methods.{name} needs X_val, but no class has a label to spare")
+        return np.sort(rows[~held]), np.sort(rows[held])
 
     def _fit_options(self, name: str, estimator: Any) -> dict[str, Any]:
         accepted, options = inspect.signature(estimator.fit).parameters, dict[str, Any]()

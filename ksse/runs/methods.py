@@ -43,9 +43,6 @@ class BackboneClassifier:
     def classes_(self) -> np.ndarray:
         return np.arange(len(self.bias))
 
-    def fit(self, X: Any, y: Any) -> Self:
-        return self
-
     def predict_proba(self, X: Any) -> np.ndarray:
         logits = torch.addmm(self.bias, torch.as_tensor(X).float(), self.weight.T)
         return logits.double().softmax(1).numpy()

@@ -71,3 +71,12 @@ def test_the_backbone_is_counted_only_for_features_of_its_width():
     backbone = {"_target_": "ksse.data.Backbone", "name": "resnet18"}
     assert _parameters(backbone, 512) == 11_689_512 - 513_000  # published, less its classifier
     assert _parameters(backbone, 1792) is None
+
+
+def test_without_a_validation_split_choosing_on_test_is_left_out(tmp_path):
+    data = save_features(tmp_path / "features.npz", separation=1, channels=8)
+    run = tmp_path / "run"
+    assert main(["audit", *data, *SMALL_AUDIT, "labels_per_class=50", f"hydra.run.dir={run}"]) == 0
+    audit = read_audit(run)
+    assert audit["sizes"]["val"] == 0
+    assert "leak_grid_on_test" not in {row["key"] for row in audit["findings"]}

@@ -8,10 +8,12 @@ import pytest
 import torch
 
 import ksse
+from ksse.estimators import dense
 from ksse.estimators.base import restore_estimator
 from ksse.estimators.self_consistent import loop
 from ksse.solver.fft import FFTSolver
 from tests.estimators.samples import blobs
+from tests.estimators.test_classifier import RecordingSolver
 
 (X, Y), (QUERIES, _) = blobs(40, channels=6), blobs(15, channels=6, seed=1)
 SMALL = {"column_weight": 12}
@@ -73,6 +75,15 @@ def test_features_cross_once(gpu, name):
     answers(model, queries[:600])
     given = features.nbytes + queries[:600].nbytes
     assert given <= gpu.uploaded < 2 * given and gpu.downloaded < given / 2
+
+
+def test_a_graph_too_large_for_the_gpu_is_solved_from_host_memory(gpu, monkeypatch):
+    expected = answers(ESTIMATORS["ksse"](device="cuda:1").fit(X, Y))
+    monkeypatch.setattr(dense, "free_gpu_memory", lambda _: 6 * 4 * 500 * X.shape[1])
+    solver = RecordingSolver()
+    found = answers(ESTIMATORS["ksse"](device="cuda:1", solver=solver).fit(X, Y))
+    assert [features.is_cpu for features, _ in solver.calls] == [True, True]
+    np.testing.assert_allclose(found, expected, atol=0.01)
 
 
 def test_the_self_consistent_loop_stays_within_its_estimate_or_leaves_the_gpu(

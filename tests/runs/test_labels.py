@@ -32,6 +32,14 @@ class Spy:
         return np.full((len(X), len(self.classes_)), 1 / len(self.classes_))
 
 
+class NeedsValidation(Spy):
+    def fit(self, X, y, X_val, y_val):
+        super().fit(X, y, X_val, y_val)
+        if len(y_val) < 200:  # not the run's own validation split, so it must not be scored
+            self.seen |= {row.tobytes() for row in X_val}
+        return self
+
+
 @pytest.fixture
 def run(ksse, tmp_path):
     def start(*overrides, names=None, **per_class):
@@ -70,6 +78,30 @@ def test_no_label_is_wasted_or_scored_on_itself(
     assert len(load_model(path).estimator("ksse").training_rows_) == in_model
     refitted = in_model > results["data"]["labelled"]
     assert (f"fitted afterwards, on all {in_model:,} labels" in outcome.out) == refitted
+
+
+@pytest.mark.parametrize(
+    ("overrides", "fits"),
+    [([], "32+8" + " 24+8" * 5), (["labels_per_class=5"], "16+4")],
+    ids=["cross-validated", "under a budget"],
+)
+def test_a_head_that_needs_validation_gets_a_part_of_its_own_rows(run, tmp_path, overrides, fits):
+    head = "+methods.spy._target_=tests.runs.test_labels.NeedsValidation"
+    run(head, *ONLY_KSSE_AND_PROBE, *overrides, train=10, test=9)
+    assert (tmp_path / "fits").read_text().strip() == fits
+
+
+def test_a_budget_shares_no_tuned_fit_and_a_choice_under_it_is_flagged(ksse, tmp_path):
+    splits = {name: blobs(9, seed=seed) for seed, name in enumerate(("train", "val", "test"))}
+    arrays = {
+        f"{name}_{key}": v for name in splits for key, v in zip("xy", splits[name], strict=True)
+    }
+    np.savez(tmp_path / "data.npz", **arrays)
+    data = "data=features", "data.path=data.npz", *SPY, *ONLY_KSSE_AND_PROBE
+    axes = "labels_per_class=null,9", "graph.column_weight=8,9"
+    ksse("-m", *data, *axes, "hydra.sweep.dir=sweep").succeeded()
+    assert (tmp_path / "fits").read_text().split() == ["36+36", "36+0"]
+    assert ksse("report", "sweep").succeeded().out.count("beyond labels_per_class") == 1
 
 
 def test_the_refit_keeps_the_settings_that_validation_chose(run):

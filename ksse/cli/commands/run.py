@@ -52,7 +52,7 @@ def evaluate_config(config: dict[str, Any], run: Run, test_reason: str | None) -
     if config["methods"].get(BACKBONE_CLASSIFIER) == "auto" and (
         own := BackboneClassifier.of(sets, config["cache_dir"])
     ):
-        methods[BACKBONE_CLASSIFIER] = Method(own, saved=False, settings=BACKBONE_CLASSIFIER)
+        methods[BACKBONE_CLASSIFIER] = Method(own, saved=False, settings=None)
     protocol = config["protocol"].get("name", "default")
     comparison = Comparison(methods, sets, config["seed"], device, compute.trainer, protocol)
     evaluate(run, comparison, test_reason)

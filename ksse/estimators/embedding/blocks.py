@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ksse.estimators.dense import nodes_fit_gpu
 from ksse.estimators.embedding.frozen import FrozenSolution, Solve, count_statuses
 
 _VALUES_AT_ONCE = 1 << 18  # a product this small stays in cache
@@ -62,7 +63,9 @@ class BlockSolver:
     def _working_copies(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Made once for all blocks, and only if one has to be solved."""
         features, embedding = self.fitted.features, self.fitted.embedding
-        return features.to(self.device, copy=True), embedding.to(self.device, copy=True)
+        # From host memory, the solver uploads as many channels at a time as there is room for.
+        device = self.device if nodes_fit_gpu(features.shape, self.device) else features.device
+        return features.to(device, copy=True), embedding.to(device, copy=True)
 
 
 @dataclass(frozen=True)

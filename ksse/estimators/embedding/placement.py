@@ -10,7 +10,7 @@ import torch
 from ksse.affinity import Affinity
 from ksse.arrays import whole_number
 from ksse.errors import InputError
-from ksse.estimators.dense import fits_gpu
+from ksse.estimators.dense import nodes_fit_gpu
 from ksse.estimators.sampling import stratified_subset
 from ksse.graph import Graph, QCGraph, qc_graph
 from ksse.graph.general import check_graph_limits
@@ -87,7 +87,7 @@ def check_shape(shape: Shape, channels: int, mode: str, device: torch.device) ->
             f"{graph} is past the limit of {MAX_NODE_VALUES:,} values; use a smaller graph_size"
         )
     size = 4 * shape.size * channels * _COPIES[mode]
-    if not fits_gpu(size // 2, device):
+    if not nodes_fit_gpu((shape.size, channels), device):
         require_memory(size, f"{graph} (see graph_size)")
 
 
