@@ -164,3 +164,13 @@ def test_scale_measured_in_chunks_is_the_mean_and_std(unit, monkeypatch):
     scale = ChannelScale.of_rows(torch.tensor(X * unit))
     np.testing.assert_allclose(scale.centre / unit, X.mean(0), rtol=1e-9)
     np.testing.assert_allclose(scale.factor * unit, 1 / X.std(0), rtol=1e-9)
+
+
+def test_the_search_follows_the_data_all_the_way_to_a_weak_penalty():
+    """The classes differ only in a direction that is 100 times thinner than the others."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1600, 4))
+    y = (X[:, 0] > 0).astype(int)
+    X[:, 0] = X[:, 1] + X[:, 0] / 100
+    model = LinearProbe().fit(X[:600], y[:600])
+    assert model.summary()["penalty"] < 1e-3 and model.score(X[600:], y[600:]) > 0.97

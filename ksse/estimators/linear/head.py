@@ -10,7 +10,7 @@ import torch
 from ksse.arrays import row_chunks
 from ksse.estimators.dense import fill
 from ksse.estimators.linear.inputs import STANDARDISED, HeadInput
-from ksse.estimators.linear.search import Choice, Sample, choose, head_input
+from ksse.estimators.linear.search import Choice, Sample, choose, head_input, rough_start
 from ksse.estimators.scaling import ChannelScale
 
 
@@ -80,6 +80,7 @@ def fit_head(
     for chunk in row_chunks(train.rows):
         chunk.copy_(inputs(chunk))
     problem, curve = train.problem(int(train.labels.max()) + 1, device), list[float]()
-    parameters = problem.solve(choice.penalty, choice.start, curve=curve).cpu()
+    start = rough_start(problem, choice.penalty) if choice.start is None else choice.start
+    parameters = problem.solve(choice.penalty, start, curve=curve).cpu()
     scaled = parameters * choice.logit_scale
     return LinearHead(inputs, scaled, choice.penalty, choice.logit_scale, curve)

@@ -19,11 +19,14 @@ from ksse.estimators.scaling import ChannelScale
 # features, this alone is within half a point of the best simple baseline.
 _DEFAULT_PENALTY = 0.2
 _STEP = 4  # between neighbouring penalties
-_STEPS = range(-7, 6)
+_STEPS = range(-9, 6)
 _TOLERANCE = 1e-3
 _LEAST_GAIN = 1e-3  # in held-out loss, for another penalty to count as better
 # Priors, in nats over all held-out rows, so that a few rows cannot overrule the defaults.
 _STEP_PRIOR, _SCALING_PRIOR = 1.0, 5.0
+_DOUBTED_STEPS = (
+    3  # rows that have paid for these have refuted the default, so further ones are free
+)
 _LOGIT_POWERS = (-4, 6)  # of two
 _FOLDS, _ENOUGH_HELD_OUT = 5, 600
 # The best penalty depends on the rows per class and hardly on the number of classes.
@@ -111,6 +114,16 @@ def choose(
     return choice if len(classes) == all_classes else replace(choice, start=None)
 
 
+def rough_start(problem: LogisticProblem, penalty: float) -> torch.Tensor | None:
+    """A start for a weak penalty, from rough fits on the way down to it. That saves a fifth."""
+    stride, default = _STEP**2, _DEFAULT_PENALTY * problem.rows.shape[1]
+    start = last = None
+    for power in range(int(math.log(default / penalty, stride)), 0, -1):
+        before, last = last, problem.solve(penalty * stride**power, start, 10 * _TOLERANCE)
+        start = last if before is None else 2 * last - before
+    return start
+
+
 def _search_classes(labels: np.ndarray, validation: Sample | None) -> np.ndarray:
     """Those that come first in hash order, so that their names and order play no part."""
     classes, first = np.unique(labels, return_index=True)
@@ -149,7 +162,8 @@ class _Trial:
             ]
             self._scores[step] = _calibrated_loss(self._fits[step], self.held)
         count = sum(len(part.labels) for part in self.held)
-        return self._scores[step][0] + (self.prior + _STEP_PRIOR * step**2) / count
+        prior = self.prior + _STEP_PRIOR * min(abs(step), _DOUBTED_STEPS) ** 2
+        return self._scores[step][0] + prior / count
 
     def best(self) -> Choice:
         step = 0
