@@ -22,6 +22,10 @@ from ksse.features.sets import FeatureSets, Split
 from ksse.graph import Graph, QCGraph
 from ksse.solver import ChannelSolution
 
+# Nodes times channels. The FFT solver and short shifts cost 30 to 100 times an ordinary solve, which
+# would be most of an audit at the paper's size.
+_MOST_VALUES = 12_000_000
+
 
 def hits_in_balanced_blocks(classifier: KSSEClassifier, test: Split, seed: int) -> torch.Tensor:
     """Deal each class's queries evenly over the blocks, which takes their true labels."""
@@ -45,6 +49,7 @@ class OneGraph:
     """Frozen rows and one block of queries, solved together, with the head fitted on that solve.
 
     The same rows can be placed at random or by true class, so the leak has an exact control.
+    A large graph gets a random sample of the channels.
     """
 
     features: torch.Tensor  # frozen rows, then queries
@@ -63,6 +68,9 @@ class OneGraph:
         room = max(shape.thawed, PAPER_SIZE - len(rows))
         queries = np.random.default_rng(0).permutation(len(sets.test))[:room]
         features = torch.cat([sets.train.features[rows], sets.test.features[queries]])
+        if features.numel() > _MOST_VALUES:
+            channels = rng.permutation(features.shape[1])[: _MOST_VALUES // len(features)]
+            features = features[:, channels]
         scale = ChannelScale.of_rows(features[: len(rows)])
         scaled = scale(features).mul_(SPREAD).to(choose_device(device))
         labels = np.concatenate([train_labels[rows], sets.test.labels.numpy()[queries]])

@@ -59,6 +59,8 @@ class Trial:
             **{cell.name: partial(self._cell, cell) for cell in grid.cells},
             "surgery": self._surgery,
             "girth": self._girth,
+        }
+        on_one_graph: dict[str, Callable[[], Stored]] = {
             "exact": partial(self._one_graph_run, "exact", sorted_by_class=False),
             "fft": partial(self._one_graph_run, "fft", sorted_by_class=False),
             "fft_at_exact_beta": self._fft_at_exact_beta,
@@ -68,11 +70,15 @@ class Trial:
             "sorted_short": partial(self._one_graph_run, "short", sorted_by_class=True),
             "sorted_fft": partial(self._one_graph_run, "fft", sorted_by_class=True),
         }
-        measured = {}
-        for name, compute in pieces.items():
+        # A leak and its control must have the same channels, in a resumed audit too.
+        channels = self._one_graph.features.shape[1]
+        sampled = f"-{channels}-channels" * (channels < self.sets.labelled.features.shape[1])
+        measured: dict[str, Stored] = {"one_graph": {"sampled": channels if sampled else None}}
+        for name, compute in (pieces | on_one_graph).items():
+            stage = f"seed-{self.seed}.{name}{sampled * (name in on_one_graph)}"
             log.info("Seed %d: %s", self.seed, name)
             with muted(logging.WARNING):  # The table says what the FFT solver would warn of.
-                measured[name] = run.stage(f"seed-{self.seed}.{name}", compute)
+                measured[name] = run.stage(stage, compute)
         return measured
 
     def _ksse(self, mode: str = "transductive", **settings: Any) -> KSSEClassifier:

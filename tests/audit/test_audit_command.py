@@ -73,10 +73,11 @@ def test_the_backbone_is_counted_only_for_features_of_its_width():
     assert _parameters(backbone, 1792) is None
 
 
-def test_without_a_validation_split_choosing_on_test_is_left_out(tmp_path):
+def test_an_audit_with_no_validation_split_and_sampled_channels(tmp_path, monkeypatch):
+    monkeypatch.setattr("ksse.audit.leaks._MOST_VALUES", 5 * 600)
     data = save_features(tmp_path / "features.npz", separation=1, channels=8)
     run = tmp_path / "run"
     assert main(["audit", *data, *SMALL_AUDIT, "labels_per_class=50", f"hydra.run.dir={run}"]) == 0
     audit = read_audit(run)
-    assert audit["sizes"]["val"] == 0
+    assert audit["sizes"]["val"] == 0 and "5 random channels of 8" in audit["notes"][-1]
     assert "leak_grid_on_test" not in {row["key"] for row in audit["findings"]}

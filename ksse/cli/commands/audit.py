@@ -46,12 +46,18 @@ def execute(config: dict[str, Any], run: Run) -> None:
         own_hits = own.predict_proba(sets.test.features).argmax(1) == sets.test.labels.numpy()
     parameters = _parameters(config["backbone"], channels)
     evidence = Evidence(measured, grid, channels, parameters, own_hits)
+    notes = list(sets.notes)
+    if sampled := measured[0]["one_graph"]["sampled"]:
+        notes.append(
+            f"The FFT and sorting rows, and their controls, use {sampled:,} random channels of "
+            f"{channels:,}, to save time."
+        )
     audit = {
         "seeds": list(seeds),
         "classes": len(sets.class_names),
         "sizes": {split: len(getattr(sets, split)) for split in ("train", "val", "test")},
         "grid": asdict(grid),
-        "notes": sets.notes,
+        "notes": notes,
         "findings": [asdict(finding) for finding in findings(evidence)],
     }
     run.write_results({"audit": audit})
