@@ -22,7 +22,7 @@ from ksse.features.sets import FeatureSets, Split
 from ksse.graph import Graph, QCGraph
 from ksse.solver import ChannelSolution
 
-# Nodes times channels. The FFT solver and short shifts cost 30 to 100 times an ordinary solve, which
+# Nodes times channels. The FFT solver and short shifts cost over 20 ordinary solves each, which
 # would be most of an audit at the paper's size.
 _MOST_VALUES = 12_000_000
 
