@@ -165,6 +165,8 @@ def _theory(evidence: Evidence) -> Iterator[Finding]:
         ("tanner_girth", "girth", "tanner", f"Tanner graph, N = {PAPER_SIZE:,}"),
         ("interaction_girth", "girth", "interaction", f"interaction graph, N = {PAPER_SIZE:,}"),
     ):
+        if stage == best and size == PAPER_SIZE:
+            continue  # the next row is this one
         claim = f"Girth is at least 6: {subject}"
         finding = within(key, claim, evidence.values(stage, name), "{:g}", least=6)
         if stage == best and size < (needed := 2 * evidence.grid.best.column_weight**2):
