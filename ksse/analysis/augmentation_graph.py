@@ -114,7 +114,7 @@ class AugmentationGraph:
     def probe_bound(self, labels: Any, dimension: int, view_labels: Any = None) -> ProbeBound:
         """Theorem B.3 for the natural examples' `labels`, numbered from 0.
 
-        It holds for any `view_labels`; by default each view takes its likeliest class.
+        It holds for any `view_labels`; by default each view takes its most probable class.
         """
         labels = _labels(labels, len(self.prior), "labels")
         classes = one_hot(labels).double()
