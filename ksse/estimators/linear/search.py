@@ -117,10 +117,11 @@ def choose(
 def rough_start(problem: LogisticProblem, penalty: float) -> torch.Tensor | None:
     """A start for a weak penalty, from rough fits on the way down to it. That saves a fifth."""
     stride, default = _STEP**2, _DEFAULT_PENALTY * problem.rows.shape[1]
-    start = last = None
+    start: torch.Tensor | None = None
+    last: torch.Tensor | None = None
     for power in range(int(math.log(default / penalty, stride)), 0, -1):
-        before, last = last, problem.solve(penalty * stride**power, start, 10 * _TOLERANCE)
-        start = last if before is None else 2 * last - before
+        fit = problem.solve(penalty * stride**power, start, 10 * _TOLERANCE)
+        start, last = fit if last is None else 2 * fit - last, fit
     return start
 
 
