@@ -74,7 +74,7 @@ def test_the_backbone_is_counted_only_for_features_of_its_width():
 
 
 def test_an_audit_with_no_validation_split_and_sampled_channels(tmp_path, monkeypatch):
-    monkeypatch.setattr("ksse.audit.leaks._MOST_VALUES", 5 * 600)
+    monkeypatch.setattr("ksse.audit.leaks._MOST_VALUES", 5 * 400)
     data = save_features(tmp_path / "features.npz", separation=1, channels=8)
     run = tmp_path / "run"
     assert main(["audit", *data, *SMALL_AUDIT, "labels_per_class=50", f"hydra.run.dir={run}"]) == 0
