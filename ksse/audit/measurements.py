@@ -71,15 +71,19 @@ class Trial:
             "sorted_fft": partial(self._one_graph_run, "fft", sorted_by_class=True),
         }
         # A leak and its control must have the same channels, in a resumed audit too.
-        channels = self._one_graph.features.shape[1]
-        sampled = f"-{channels}-channels" * (channels < self.sets.labelled.features.shape[1])
-        measured: dict[str, Stored] = {"one_graph": {"sampled": channels if sampled else None}}
+        sampled, measured = self.sampled_channel_count, {}
         for name, compute in (pieces | on_one_graph).items():
-            stage = f"seed-{self.seed}.{name}{sampled * (name in on_one_graph)}"
+            suffix = f"-{sampled}-channels" if sampled and name in on_one_graph else ""
             log.info("Seed %d: %s", self.seed, name)
             with muted(logging.WARNING):  # The table says what the FFT solver would warn of.
-                measured[name] = run.stage(stage, compute)
+                measured[name] = run.stage(f"seed-{self.seed}.{name}{suffix}", compute)
         return measured
+
+    @property
+    def sampled_channel_count(self) -> int | None:
+        """How many channels the FFT and sorting rows use, unless that is all of them."""
+        count = self._one_graph.features.shape[1]
+        return count if count < self.sets.labelled.features.shape[1] else None
 
     def _ksse(self, mode: str = "transductive", **settings: Any) -> KSSEClassifier:
         return KSSEClassifier(

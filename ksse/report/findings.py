@@ -32,11 +32,11 @@ def findings(grid: Grid, names: Names) -> list[str]:
     winner, lines = grid.ranked[0], []
     if len(grid.cells) > 1:
         lines.append(f"Best of {len(grid.ranked)} on validation: {names.choices(winner.settings)}.")
-    if len(grid.cells) > 1 and grid.finished[0].record["config"].get("labels_per_class"):
-        lines.append(
-            "That choice used the validation labels, which are beyond labels_per_class. To stay "
-            "within the budget, fix the settings beforehand."
-        )
+        if grid.finished[0].record["config"].get("labels_per_class"):
+            lines.append(
+                "That choice used the validation labels, which are beyond labels_per_class. To "
+                "stay within the budget, fix the settings beforehand."
+            )
     if level := grid.level_with_winner():
         others = len(grid.ranked) - 1
         over = f" over {len(level)} of the other {others}" * (others > 1)

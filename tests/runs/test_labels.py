@@ -35,8 +35,7 @@ class Spy:
 class NeedsValidation(Spy):
     def fit(self, X, y, X_val, y_val):
         super().fit(X, y, X_val, y_val)
-        if len(y_val) < 200:  # not the run's own validation split, so it must not be scored
-            self.seen |= {row.tobytes() for row in X_val}
+        self.seen |= {row.tobytes() for row in X_val}
         return self
 
 

@@ -47,7 +47,7 @@ def execute(config: dict[str, Any], run: Run) -> None:
     parameters = _parameters(config["backbone"], channels)
     evidence = Evidence(measured, grid, channels, parameters, own_hits)
     notes = list(sets.notes)
-    if sampled := measured[0]["one_graph"]["sampled"]:
+    if sampled := trial.sampled_channel_count:
         notes.append(
             f"The FFT and sorting rows, and their controls, use {sampled:,} random channels of "
             f"{channels:,}, to save time."

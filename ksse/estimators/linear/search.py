@@ -24,9 +24,7 @@ _TOLERANCE = 1e-3
 _LEAST_GAIN = 1e-3  # in held-out loss, for another penalty to count as better
 # Priors, in nats over all held-out rows, so that a few rows cannot overrule the defaults.
 _STEP_PRIOR, _SCALING_PRIOR = 1.0, 5.0
-_DOUBTED_STEPS = (
-    3  # rows that have paid for these have refuted the default, so further ones are free
-)
+_DOUBTED_STEPS = 3  # the prior stops growing here, because the rows have refuted the default
 _LOGIT_POWERS = (-4, 6)  # of two
 _FOLDS, _ENOUGH_HELD_OUT = 5, 600
 # The best penalty depends on the rows per class and hardly on the number of classes.
